@@ -1,0 +1,1 @@
+"""Tract profiles: registration to a template, and sampling along the SMATT tracts."""
