@@ -1,0 +1,1 @@
+"""Fibre anatomy from short diffusion MRI scans, and classification from tracts."""

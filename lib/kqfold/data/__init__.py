@@ -1,0 +1,1 @@
+"""Scans and gradient tables: reading, checking, writing."""

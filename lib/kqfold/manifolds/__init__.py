@@ -1,0 +1,1 @@
+"""The spaces that manifold-valued layers work in."""

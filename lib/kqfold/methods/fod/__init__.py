@@ -1,0 +1,1 @@
+"""Methods that recover FODs from a short scan."""

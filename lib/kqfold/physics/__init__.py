@@ -1,0 +1,1 @@
+"""Signal models, their inversion, and acquisition."""

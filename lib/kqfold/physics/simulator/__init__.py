@@ -1,0 +1,1 @@
+"""Brain-like subjects with known fibres."""

@@ -1,0 +1,31 @@
+"""JSON files, and the sidecars that say how a result was made."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+
+from kqfold.files import write_text
+
+LIBRARIES = ("kqfold", "numpy", "scipy", "numba", "nibabel", "dipy", "torch")
+
+
+def write_json(path: Path, content: object) -> None:
+    """Write plain data, paths, settings and numpy values. NaN becomes null."""
+    text = to_json(content, indent=2, inf_nan_mode="null", fallback=lambda value: value.tolist())
+    write_text(path, text.decode() + "\n")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(Path(path).read_bytes())
+
+
+def write_sidecar(path: Path, inputs: Iterable[Path] | Mapping[str, Any], settings: object, **more: object) -> None:
+    """Record the inputs, the settings and the versions of the libraries in use."""
+    versions = {name: version(name) for name in LIBRARIES if name in sys.modules}
+    sources = inputs if isinstance(inputs, Mapping) else list(inputs)
+    write_json(path, {"Sources": sources, "Settings": settings, "Versions": versions, **more})

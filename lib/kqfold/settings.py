@@ -1,0 +1,15 @@
+"""The base of everything that a user sets in a config."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, StringConstraints
+
+# Names of cohorts, studies and methods become folders and Snakemake wildcards.
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_+-]*"
+Name = Annotated[str, StringConstraints(pattern=f"^{NAME_PATTERN}$", max_length=64)]
+
+
+class Settings(BaseModel):
+    """Immutable and validated. An unknown key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)

@@ -1,0 +1,40 @@
+"""Real, even, orthonormal spherical harmonics, in MRtrix3's order and signs."""
+
+import numpy as np
+
+LMAX = 8
+COEFFICIENTS = 45
+
+
+def degrees(lmax: int = LMAX) -> np.ndarray:
+    """The degree l of each coefficient."""
+    even = np.arange(0, lmax + 1, 2)
+    return np.repeat(even, 2 * even + 1)
+
+
+def basis(directions: np.ndarray, lmax: int = LMAX) -> np.ndarray:
+    """(..., 3) unit vectors -> (..., coefficients).
+
+    The recurrence runs on P_l^m / sin^m, with sin^m e^(i m azimuth) = (x + iy)^m, so it needs no angles.
+    """
+    x, y, z = np.moveaxis(np.asarray(directions, float), -1, 0)
+    values = np.empty(((lmax + 1) * (lmax + 2) // 2, *z.shape))
+    diagonal, phase = (4 * np.pi) ** -0.5, np.ones_like(z, complex)
+    for m in range(lmax + 1):
+        if m:
+            diagonal *= -np.sqrt(1 + 0.5 / m)
+            phase = phase * (x + 1j * y)
+        before, legendre, step = np.zeros_like(z), np.full_like(z, diagonal), 1.0
+        for degree in range(m, lmax + 1):
+            if degree > m:
+                last_step, step = step, np.sqrt((4 * degree**2 - 1) / (degree**2 - m**2))
+                before, legendre = legendre, step * (z * legendre - before / last_step)
+            if degree % 2:
+                continue
+            centre = degree * (degree + 1) // 2
+            if m:
+                values[centre + m] = np.sqrt(2) * legendre * phase.real
+                values[centre - m] = np.sqrt(2) * legendre * phase.imag
+            else:
+                values[centre] = legendre
+    return np.ascontiguousarray(np.moveaxis(values, 0, -1))

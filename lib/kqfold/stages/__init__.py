@@ -1,0 +1,1 @@
+"""One function a stage, files in and files out."""

@@ -1,0 +1,1 @@
+"""The targets and scores of each task."""

@@ -1,0 +1,1 @@
+"""FODs of the full scan from an undersampled one."""
