@@ -1,0 +1,224 @@
+"""NIfTI files, read and written a volume at a time.
+
+nibabel handles the headers. The voxels go through ISA-L, which is several times faster than zlib.
+"""
+
+import math
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from isal import igzip, isal_zlib
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+
+from kqfold.data.grid import Grid
+from kqfold.errors import InputError
+from kqfold.files import whole
+
+# An HCP 7T scan has 6 million voxels and 0.9 billion values.
+MAX_VOXELS = 150_000_000
+MAX_VALUES = 10_000_000_000
+
+# Volumes moved at once between the file's order (volume by volume) and ours (voxel by voxel):
+# 16 floats fill a cache line.
+BLOCK = 16
+
+_DEFLATE_RATIO = 1032  # the most that gzip can shrink anything
+_UNREADABLE = (OSError, EOFError, zlib.error, isal_zlib.error)
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """An image whose header has been checked and whose voxels are still on disk."""
+
+    path: Path
+    grid: Grid
+    count: int  # of volumes
+    notes: tuple[str, ...]
+    proxy: Any  # nibabel's account of the number type, offset and scale factors
+
+    def stored_volumes(self) -> Iterator[np.ndarray]:
+        """Each volume as the file has it: flat and unscaled. See `values` and `volume`."""
+        size = math.prod(self.grid.shape) * self.proxy.dtype.itemsize
+        file = Path(self.proxy.file_like)
+        try:
+            with igzip.open(file) if _is_gzip(file) else file.open("rb") as stream:
+                stream.read(self.proxy.offset)
+                for _ in range(self.count):
+                    content = stream.read(size)
+                    if len(content) < size:
+                        raise EOFError("it ends before the last volume")
+                    yield np.frombuffer(content, self.proxy.dtype)
+                stream.read(1)  # reaching the end is what makes gzip verify its checksum
+        except _UNREADABLE as error:
+            raise _damaged(self.path, error) from None
+
+    def values(self, stored: np.ndarray) -> np.ndarray:
+        """Stored numbers as float32 intensities. Complex ones give their magnitude."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            if (self.proxy.slope, self.proxy.inter) != (1, 0):
+                stored = stored * np.float64(self.proxy.slope) + self.proxy.inter
+            return (np.abs(stored) if stored.dtype.kind == "c" else stored).astype(np.float32)
+
+    def volume(self, stored: np.ndarray) -> np.ndarray:
+        """A flat volume as an (X, Y, Z) view in the held axis order."""
+        return self.grid.from_stored(stored.reshape(self.proxy.shape[:3] + self._padding, order="F"))
+
+    def dense(self, keep: np.ndarray, box: tuple[slice, slice, slice] | None = None) -> np.ndarray:
+        """(X, Y, Z, N) float32: a box of the volumes that are flagged in `keep`."""
+        region = box or (slice(None),) * 3
+        volumes = zip(self.stored_volumes(), keep, strict=True)
+        kept = (self.values(self.volume(stored)[region]) for stored, wanted in volumes if wanted)
+        return stack_last(kept, int(keep.sum()))
+
+    @property
+    def _padding(self) -> tuple[int, ...]:
+        return (1,) * (3 - len(self.proxy.shape))
+
+
+def stack_last(arrays: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """Stack `count` float32 arrays along a new last axis, holding only a few at a time."""
+    for index, array in enumerate(arrays):
+        if index == 0:
+            stacked = np.empty((*array.shape, count), np.float32)
+            block = np.empty((min(BLOCK, count), *array.shape), np.float32)
+        place = index % BLOCK
+        block[place] = array
+        if place == BLOCK - 1 or index == count - 1:
+            stacked[..., index - place : index + 1] = np.moveaxis(block[: place + 1], 0, -1)
+    return stacked
+
+
+def open_image(path: Path) -> Image:
+    """Check an image's header, without reading its voxels."""
+    path = Path(path)
+    image = _load_header(path)
+    proxy = image.dataobj
+    shape = (*image.shape, 1, 1)[: max(3, len(image.shape))]
+    claimed = " x ".join(map(str, image.shape))
+    if math.prod(shape[:3]) > MAX_VOXELS or math.prod(shape) > MAX_VALUES:
+        raise InputError(
+            f"{path}: the header claims {claimed} values, which is too large: the limit is "
+            f"{MAX_VOXELS:,} voxels a volume and {MAX_VALUES:,} values in all. "
+            "Crop the image, or convert it again if the header is damaged."
+        )
+    if min(shape) < 1 or sum(n > 1 for n in shape[3:]) > 1:
+        raise InputError(f"{path}: its dimensions are {claimed}. Save it as a 3-D image or a 4-D list of volumes.")
+    if proxy.dtype.kind not in "iufc":
+        raise InputError(f"{path} holds colours, not intensities. Give the original image.")
+
+    needed = proxy.offset + math.prod(shape) * proxy.dtype.itemsize
+    voxels = Path(proxy.file_like)
+    found = voxels.stat().st_size if voxels.is_file() else 0
+    if found * (_DEFLATE_RATIO if _is_gzip(voxels) else 1) < needed:
+        raise _damaged(path, f"{found:,} bytes cannot hold the {claimed} values its header claims")
+
+    grid, notes = _placement(path, image.header, shape)
+    if proxy.dtype.kind == "c":
+        notes += (f"{path.name} is complex: its magnitude is used.",)
+    return Image(path, grid, math.prod(shape[3:]), notes, proxy)
+
+
+def read_image(path: Path) -> tuple[np.ndarray, Grid]:
+    """An image as float32: (X, Y, Z) if it has one volume, else (X, Y, Z, C)."""
+    image = open_image(path)
+    array = image.dense(np.ones(image.count, bool))
+    return (array[..., 0] if image.count == 1 else array), image.grid
+
+
+def write_image(path: Path, array: np.ndarray, grid: Grid) -> None:
+    """Write (X, Y, Z) or (X, Y, Z, C) in the grid's own storage order: float32, or uint8 if bool."""
+    if array.shape[:3] != grid.shape:
+        raise ValueError(f"an array of shape {array.shape} does not lie on a grid of {grid.shape}")
+    dtype = np.dtype(np.uint8 if array.dtype == bool else np.float32)
+    stored = grid.to_stored(array.reshape(*grid.shape, -1))
+    blocks = (
+        np.ascontiguousarray(stored[..., start : start + BLOCK].T, dtype) for start in range(0, stored.shape[3], BLOCK)
+    )
+    _write(path, blocks, array.shape[3:], dtype, grid)
+
+
+def write_voxels(path: Path, values: np.ndarray, mask: np.ndarray, grid: Grid) -> None:
+    """Write (V,) or (V, C) values of a mask's voxels as an image, without making it dense."""
+    positions = grid.file_positions(mask)
+    columns = values.reshape(len(positions), -1)
+
+    def volumes() -> Iterator[np.ndarray]:
+        volume = np.zeros(mask.size, np.float32)
+        for start in range(0, columns.shape[1], BLOCK):
+            for column in np.ascontiguousarray(columns[:, start : start + BLOCK].T):
+                volume[positions] = column
+                yield volume
+
+    _write(path, volumes(), values.shape[1:], np.dtype(np.float32), grid)
+
+
+def _write(path: Path, blocks: Iterable[np.ndarray], extra: tuple[int, ...], dtype: np.dtype, grid: Grid) -> None:
+    header: Any = nib.Nifti1Header()
+    header.set_data_dtype(dtype)
+    header.set_data_shape((*(grid.shape[axis] for axis in grid.stored_axes), *extra))
+    header.set_xyzt_units("mm")
+    header.set_dim_info(slice=grid.stored_axes.index(grid.slice_axis))
+    header.set_sform(grid.stored_affine, grid.space)
+    header.set_qform(grid.stored_affine, grid.space)
+    if not np.allclose(header.get_qform(), grid.stored_affine, atol=1e-3):
+        header["qform_code"] = 0  # a qform can't hold shear
+    with whole(path) as temporary, temporary.open("wb") as file:
+        # With no name or time in the gzip header, equal images give equal files.
+        packed = _is_gzip(temporary)
+        with igzip.IGzipFile("", "wb", 1, file, mtime=0) if packed else nullcontext(file) as stream:
+            header.write_to(stream)
+            for block in blocks:
+                stream.write(block.data.cast("B"))
+
+
+def _load_header(path: Path) -> Any:
+    if not path.is_file():
+        cause = "is a folder" if path.is_dir() else "does not exist"
+        raise InputError(f"{path} {cause}. Give the path of a .nii or .nii.gz image.")
+    if not path.name.lower().removesuffix(".gz").endswith((".nii", ".hdr", ".img")):
+        raise InputError(
+            f"{path} is not named as a NIfTI image (.nii or .nii.gz). "
+            "Convert DICOM with dcm2niix, and .mif with mrconvert -export_grad_fsl."
+        )
+    try:
+        image = nib.load(path)
+    except (*_UNREADABLE, ImageFileError, HeaderDataError, ValueError, OverflowError) as error:
+        raise _damaged(path, f"its header can't be read: {error}") from None
+    if not isinstance(image, nib.Nifti1Pair):
+        raise InputError(f"{path} is not a NIfTI volume. Convert the scan again with dcm2niix.")
+    return image
+
+
+def _placement(path: Path, header: Any, shape: tuple[int, ...]) -> tuple[Grid, tuple[str, ...]]:
+    """The grid by the sform, or by the qform where that alone is set."""
+    sform, space = header.get_sform(coded=True)
+    try:
+        qform, qform_space = header.get_qform(coded=True)
+    except (ValueError, HeaderDataError):
+        qform, qform_space = None, 0
+    affine = qform if sform is None else sform
+    if affine is None or not np.isfinite(affine).all() or np.linalg.cond(affine[:3, :3]) > 1e4:
+        raise InputError(
+            f"{path}: the header has no usable sform or qform, so left can't be told from right. "
+            "Convert the scan again with dcm2niix, or copy the orientation from a sound image."
+        )
+    slices = header.get_dim_info()[2]
+    grid = Grid.of(shape, affine, int(space or qform_space), 2 if slices is None else slices)
+    if qform is not None and not np.allclose(qform, affine, rtol=0, atol=0.01):
+        return grid, (f"Warning: the qform and sform of {path.name} disagree. The sform is used.",)
+    return grid, ()
+
+
+def _is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def _damaged(path: Path, cause: object) -> InputError:
+    return InputError(f"{path} is cut off or damaged ({cause}). Copy or download it again.")
