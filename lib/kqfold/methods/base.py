@@ -1,0 +1,111 @@
+"""What all methods share: being built from settings, saved and loaded. Each task adds what its methods must do."""
+
+import pkgutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from kqfold.errors import InputError
+from kqfold.methods.registry import MethodSettings, Size, locate
+from kqfold.training.model import read_description, read_weights, write_model
+from kqfold.training.recipe import Recipe
+
+if TYPE_CHECKING:
+    from kqfold.training.network import Network
+
+
+class Method:
+    """A trained method sets `network` and `recipes`. A classical one sets neither, and never imports torch.
+
+    The constructor gets the size, then as keywords the config's `options` and any `shape` that the task read off the
+    data, such as the number of tracts.
+    """
+
+    task: ClassVar[str]
+    label: ClassVar[str]
+    recipes: ClassVar[Mapping[Size, Recipe]] = {}
+    network: "Network | None" = None
+    settings: MethodSettings
+    shape: dict[str, Any]
+    facts: dict[str, Any]  # what the task stored in model.json: normalisation, training data, history
+
+    def __init__(self, size: Size) -> None:
+        self.size = size
+
+    @classmethod
+    def find(cls, name: str) -> type[Self]:
+        try:
+            found = pkgutil.resolve_name(locate(cls.task, name))
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(f"Method {name!r} can't be loaded: {error}") from error
+        if not (isinstance(found, type) and issubclass(found, cls)):
+            raise InputError(f"Method {name!r} must be a subclass of {cls.__module__}.{cls.__name__}.")
+        return found
+
+    @classmethod
+    def build(cls, settings: MethodSettings, device: str = "cpu", **shape: Any) -> Self:
+        """A fresh method, its weights seeded or taken from `settings.start`."""
+        kind = cls.find(settings.method)
+        if torch := sys.modules.get("torch"):
+            torch.manual_seed(settings.seed)
+        try:
+            method = kind(settings.size, **shape, **settings.options)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Method {settings.name!r} can't take the options {settings.options}: {error}") from error
+        method.settings, method.shape, method.facts = settings, shape, {}
+        if settings.start:
+            method.take_weights(settings.start)
+        if method.network is not None:
+            from kqfold.training.network import find_device
+
+            method.network.to(find_device(device)).eval()
+        return method
+
+    @classmethod
+    def load(cls, folder: Path, device: str = "cpu") -> Self:
+        description = read_description(folder)
+        if description["task"] != cls.task:
+            raise InputError(f"{folder} is a model for the {description['task']} task, not for {cls.task}.")
+        settings = MethodSettings.model_validate(description["architecture"] | {"start": folder})
+        method = cls.build(settings, device, **description["shape"])
+        method.facts = description["facts"]
+        return method
+
+    def save(self, folder: Path, **facts: Any) -> None:
+        self.facts |= facts
+        weights = self.state()
+        description = {"task": self.task, "label": self.label, "weights": self.weight_count}
+        write_model(
+            folder, description | {"architecture": self.settings, "shape": self.shape, "facts": self.facts}, weights
+        )
+
+    @property
+    def recipe(self) -> Recipe:
+        given = self.settings.model_dump(include=set(Recipe.model_fields), exclude_none=True)
+        return self.recipes[self.settings.size].model_copy(update=given)
+
+    @property
+    def weight_count(self) -> int:
+        return 0 if self.network is None else sum(parameter.numel() for parameter in self.network.parameters())
+
+    def state(self) -> dict[str, np.ndarray]:
+        """What is saved. A method that fits something other than a network overrides this and `load_state`."""
+        if self.network is None:
+            return {}
+        return {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
+
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        if self.network is not None:
+            self.network.load_state_dict(self.network.place(state))
+
+    def take_weights(self, folder: Path) -> None:
+        try:
+            self.load_state(read_weights(folder))
+        except (RuntimeError, KeyError) as error:
+            raise InputError(
+                f"The weights in {folder} don't fit {self.label} at size {self.settings.size}. "
+                "Use the method, size and options in its model.json."
+            ) from error

@@ -1,0 +1,61 @@
+"""Self-contained HTML: templates that escape what they are given, and figures as inline images."""
+
+import base64
+import io
+import math
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from kqfold.files import write_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _number(value: object, digits: int = 3) -> object:
+    """A float to so many decimals, a dash for a missing value, and anything else as it is."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "\N{EN DASH}"
+    return f"{value:.{digits}f}" if isinstance(value, float) else value
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("kqfold.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["number"] = _number
+    return environment
+
+
+def new_figure(width: float, height: float) -> "Figure":
+    """A figure, in inches, on which users' text stays text: `$` does not start a formula."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    matplotlib.rcParams.update(
+        {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+    )
+    return Figure((width, height), layout="constrained")
+
+
+def image(figure: "Figure", description: str, kind: str = "png") -> Markup:
+    """An <img> that holds the figure. `jpeg` suits anatomy that is shown for every subject."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=110)
+    data = base64.b64encode(buffer.getvalue()).decode()
+    return Markup('<img alt="{}" src="data:image/{};base64,{}">').format(description, kind, data)
+
+
+def render(template: str, **values: object) -> Markup:
+    """Fill a template of report/templates."""
+    return Markup(_templates().get_template(template).render(**values))
+
+
+def write_page(path: Path, title: str, sections: Iterable[Markup]) -> None:
+    write_text(path, render("page.html", title=title, sections=sections))

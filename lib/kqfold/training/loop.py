@@ -1,0 +1,96 @@
+"""The training loop of every network."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from typing import TypedDict
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from kqfold.errors import InputError
+from kqfold.training.checkpoint import Checkpoint
+from kqfold.training.network import Arrays, Network
+from kqfold.training.recipe import Recipe
+
+CHECKPOINT_SECONDS = 10.0
+GRADIENT_LIMIT = 1.0
+
+
+class Epoch(TypedDict):
+    training: float
+    validation: float | None
+    seconds: float
+
+
+def fit(
+    network: Network,
+    recipe: Recipe,
+    batches: Callable[[np.random.Generator], Iterable[Arrays]],
+    steps: int,
+    validation: Callable[[], Iterable[Arrays]] | None = None,
+    checkpoint: Checkpoint | None = None,
+    progress: str | None = None,
+) -> list[Epoch]:
+    """Train a network where it lies, and leave it with the weights of its best validation epoch, else its last.
+
+    `batches` gives the `steps` batches of one epoch, drawing all that is random from its argument. Each epoch is
+    seeded afresh, so a training that resumes from `checkpoint` ends as an unbroken one would. `progress` labels a bar.
+    """
+    optimisers = network.optimisers(recipe)
+    rates = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
+    best, history = checkpoint.restore(network, optimisers) if checkpoint else ({}, [])
+    saved = -math.inf
+    bar = tqdm(
+        desc=progress, total=recipe.epochs * steps, initial=len(history) * steps, disable=not progress, mininterval=2
+    )
+    for epoch in range(len(history), recipe.epochs):
+        start = time.perf_counter()
+        random = np.random.default_rng([recipe.seed, epoch])
+        torch.manual_seed(int(random.integers(2**63)))
+        network.train()
+        losses = []
+        for step, arrays in enumerate(batches(random)):
+            factor = recipe.rate_factor((epoch + step / steps) / recipe.epochs)
+            for group, rate in rates:
+                group["lr"] = rate * factor
+            losses.append(_step(network, optimisers, arrays))
+            bar.update()
+        training = torch.stack(losses).mean().item()
+        if not math.isfinite(training):
+            raise InputError(
+                f"Training diverged in epoch {epoch + 1}. Lower learning_rate from {recipe.learning_rate}."
+            )
+        score = mean_loss(network, validation()) if validation else None
+        if score is not None and score < min((past["validation"] for past in history), default=math.inf):
+            best = {name: value.clone() for name, value in network.state_dict().items()}
+        history.append(Epoch(training=training, validation=score, seconds=time.perf_counter() - start))
+        bar.set_postfix(training=training, validation=score, refresh=False)
+        if checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
+            checkpoint.save(network, optimisers, best, history)
+            saved = time.monotonic()
+    bar.close()
+    if best:
+        network.load_state_dict(best)
+    network.eval()
+    return history
+
+
+def _step(network: Network, optimisers: list[torch.optim.Optimizer], arrays: Arrays) -> torch.Tensor:
+    """Step each optimiser, and return the first one's loss, still on the device."""
+    values = []
+    for optimiser, loss in zip(optimisers, network.losses(network.place(arrays)), strict=True):
+        optimiser.zero_grad()
+        loss.backward()
+        parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+        torch.nn.utils.clip_grad_norm_(parameters, GRADIENT_LIMIT, foreach=True)
+        optimiser.step()
+        values.append(loss.detach())
+    return values[0]
+
+
+@torch.no_grad()
+def mean_loss(network: Network, batches: Iterable[Arrays]) -> float:
+    network.eval()
+    return torch.stack([network.loss(network.place(arrays)) for arrays in batches]).mean().item()

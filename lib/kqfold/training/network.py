@@ -1,0 +1,46 @@
+"""What the training loop asks of a network."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kqfold.errors import InputError
+from kqfold.training.recipe import Recipe
+
+Batch = Mapping[str, Tensor]
+Arrays = Mapping[str, np.ndarray | Tensor]
+
+
+class Network(nn.Module):
+    """Subclasses define `loss`. One with several optimisers, such as a GAN, also overrides the other two."""
+
+    def loss(self, batch: Batch) -> Tensor:
+        """What is minimised, and what chooses the checkpoint on validation data."""
+        raise NotImplementedError
+
+    def losses(self, batch: Batch) -> Iterator[Tensor]:
+        """One loss for each optimiser. Each optimiser steps before the next loss is asked for."""
+        yield self.loss(batch)
+
+    def optimisers(self, recipe: Recipe) -> list[torch.optim.Optimizer]:
+        # With no weight decay, AdamW is Adam.
+        return [
+            torch.optim.AdamW(self.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
+        ]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def place(self, arrays: Arrays) -> Batch:
+        """The arrays as tensors on this network's device."""
+        device = self.device
+        return {key: torch.as_tensor(array).to(device, non_blocking=True) for key, array in arrays.items()}
+
+
+def find_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError(f"device is cuda, but torch {torch.__version__} finds no CUDA device here. Use cpu.")
+    return torch.device(name)
