@@ -1,0 +1,151 @@
+"""The signal of each pure tissue in each shell, and MRtrix3's files for it."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+
+from kqfold.data.scan import Scan
+from kqfold.errors import InputError
+from kqfold.files import whole_folder
+from kqfold.physics import mrtrix
+from kqfold.physics.unsupervised import fit_responses
+from kqfold.sphere import sh
+from kqfold.tables import read_text
+
+Backend = Literal["builtin", "mrtrix"]
+TISSUES = ("wm", "gm", "csf")
+SHELL_TOLERANCE = 0.05  # two scans' b-values are the same shell within this share, or within
+SHELL_MARGIN = 50.0  # this many s/mm^2
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """Zonal SH coefficients, in the image's units: a shell's mean signal is its first over sqrt(4 pi)."""
+
+    shells: np.ndarray  # (S,) rising b-values; NaN if read from files that do not state them
+    wm: np.ndarray  # (S, L) for l = 0, 2, ...
+    gm: np.ndarray | None  # (S,)
+    csf: np.ndarray  # (S,)
+
+    @property
+    def lmax(self) -> int:
+        """The FOD's degree: 8, or less if the white-matter response has no such terms."""
+        return min(sh.LMAX, 2 * int(np.flatnonzero(self.wm.any(axis=0))[-1]))
+
+    def for_shells(self, shells: np.ndarray) -> Self:
+        """The rows for these b-values. Responses without b-values are matched by position, as MRtrix3 does."""
+        shells = np.asarray(shells, float)
+        if np.isnan(self.shells).any():
+            if len(shells) != len(self.shells):
+                raise InputError(
+                    f"The responses have {len(self.shells)} rows but the scan has {len(shells)} shells "
+                    f"(b={_listed(shells)}). Start each response file with its b-values, as '# Shells: 0,1000,2000'."
+                )
+            rows = np.arange(len(shells))
+        else:
+            distance = np.abs(shells[:, None] - self.shells)
+            rows = distance.argmin(axis=1)
+            # Scanners write b=0 as up to about 100, and MRtrix3 keeps what they write.
+            margin = np.where(shells == 0, 2 * SHELL_MARGIN, np.maximum(SHELL_MARGIN, SHELL_TOLERANCE * shells))
+            if (missing := distance.min(axis=1) > margin).any():
+                raise InputError(
+                    f"The responses are for b={_listed(self.shells)}, and the scan also has "
+                    f"b={_listed(shells[missing])}. Use responses from a scan with the same shells."
+                )
+        return type(self)(shells, self.wm[rows], None if self.gm is None else self.gm[rows], self.csf[rows])
+
+    def write(self, folder: Path) -> None:
+        """Write {wm,gm,csf}_response.txt; two-tissue responses have no GM file."""
+        header = "" if np.isnan(self.shells).any() else "Shells: " + ",".join(f"{b:.10g}" for b in self.shells)
+        with whole_folder(folder) as scratch:
+            for tissue in TISSUES:
+                if (rows := getattr(self, tissue)) is not None:
+                    np.savetxt(_file(scratch, tissue), rows, fmt="%.17g", header=header)
+        if self.gm is None:
+            _file(folder, "gm").unlink(missing_ok=True)  # an earlier scan's would be read with these
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Read {wm,gm,csf}_response.txt, from kqfold or from MRtrix3; GM is optional."""
+        paths = {t: _file(folder, t) for t in TISSUES if t != "gm" or _file(folder, t).exists()}
+        files = {tissue: _read_file(path) for tissue, path in paths.items()}
+        shells, wm = files["wm"]
+        if not wm[:, 1:].any():
+            raise InputError(f"{paths['wm']} is isotropic, so it is not white matter's. Check the files' names.")
+        for tissue, (stated, rows) in files.items():
+            if len(rows) != len(wm) or (np.abs(stated - shells) > SHELL_MARGIN).any():
+                raise InputError(f"{paths[tissue]} and {paths['wm']} are for different shells. Use one scan's files.")
+            if tissue != "wm" and rows[:, 1:].any():
+                raise InputError(f"{paths[tissue]} has {rows.shape[1]} columns, not one. Check the files' names.")
+            shells = np.where(np.isnan(shells), stated, shells)
+        return cls(shells, wm, files["gm"][1][:, 0] if "gm" in files else None, files["csf"][1][:, 0])
+
+
+def estimate_responses(scan: Scan, backend: Backend = "builtin") -> Responses:
+    """Responses from the scan alone. A single-shell scan gets white matter and CSF, and no GM."""
+    shells = scan.gradients.shells
+    if len(shells) < 2 or not scan.gradients.b0.any():
+        raise InputError("Responses need b=0 and at least one weighted shell. Give the scan with all its volumes.")
+    if backend == "mrtrix":
+        with tempfile.TemporaryDirectory(prefix="kqfold-") as folder:
+            mrtrix.dwi2response(scan, [_file(Path(folder), tissue) for tissue in TISSUES])
+            found = Responses.read(Path(folder)).for_shells(shells)
+    else:
+        found = Responses(shells, *fit_responses(scan))
+    return Responses(shells, found.wm, found.gm if len(shells) > 2 else None, found.csf)
+
+
+def mean_responses(cohort: Sequence[Responses]) -> Responses:
+    """The mean over scans with the same shells, in which each counts alike whatever its gain.
+
+    It is in the units of the cohort's geometric mean gain, and has GM only if every scan has.
+    """
+    shells = max((responses.shells for responses in cohort), key=len)
+    shells = np.mean([r.shells for r in cohort if len(r.shells) == len(shells)], axis=0)
+    matched = [responses.for_shells(shells) for responses in cohort]
+    log_gains = np.array([np.log(responses.wm[:, 0]).mean() for responses in matched])
+    weights = np.exp(log_gains.mean() - log_gains) / len(matched)
+    width = min(responses.wm.shape[1] for responses in matched)
+    gm = [responses.gm for responses in matched if responses.gm is not None]
+    return Responses(
+        shells,
+        np.tensordot(weights, [responses.wm[:, :width] for responses in matched], 1),
+        weights @ np.array(gm) if len(gm) == len(matched) else None,
+        weights @ np.array([responses.csf for responses in matched]),
+    )
+
+
+def _file(folder: Path, tissue: str) -> Path:
+    return Path(folder) / f"{tissue}_response.txt"
+
+
+def _listed(shells: np.ndarray) -> str:
+    return ", ".join(f"{b:.0f}" for b in shells)
+
+
+def _numbers(line: str) -> list[float]:
+    return [float(word) for word in re.findall(r"[^\s,;]+", line)]
+
+
+def _read_file(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """A response file's b-values (S,), NaN if it states none, and its rows (S, L)."""
+    if not path.is_file():
+        raise InputError(f"{path} is missing. Responses are a folder of wm_, csf_ and perhaps gm_response.txt.")
+    text = read_text(path)
+    comment = re.search(r"^\s*#\s*shells\s*:(.*)$", text, re.IGNORECASE | re.MULTILINE)
+    try:
+        rows = np.array([row for line in text.splitlines() if (row := _numbers(line.partition("#")[0]))], ndmin=2)
+        shells = np.array(_numbers(comment[1])) if comment else np.full(len(rows), np.nan)
+    except ValueError:
+        rows = shells = np.empty((0, 0))
+    if not rows.size or not np.isfinite(rows).all() or rows[0, 0] <= 0 or len(shells) != len(rows):
+        raise InputError(
+            f"{path} is not a response file. It needs one row of finite numbers for each shell, "
+            "all of one length and starting with a positive one, as dwi2response writes."
+        )
+    return shells, rows

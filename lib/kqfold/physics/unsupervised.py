@@ -1,0 +1,111 @@
+"""Unsupervised response estimation: find the purest voxels of each tissue, and fit their signal.
+
+Voxels are told apart by their anisotropy and by how fast their signal decays with b, as in
+Dhollander et al. (2016). Neither depends on a voxel's brightness, so neither does the choice depend
+on gain or bias field. Weights taper with rank instead of cutting off, so the result moves smoothly
+with the data.
+"""
+
+import numpy as np
+from scipy import ndimage
+from scipy.optimize import nnls
+
+from kqfold.data.gradients import Gradients
+from kqfold.data.scan import Scan
+from kqfold.errors import InputError
+from kqfold.physics.tensors import fit_tensors, fractional_anisotropy
+from kqfold.sphere import sh
+
+MIN_VOXELS = 200
+MAX_VOXELS = 40_000  # a sample of this size still leaves hundreds of voxels for each tissue
+RIM = 3  # voxels at the mask's edge, where motion and the skull make false anisotropy
+FREE_WATER = 3e-3  # mm^2/s at body temperature
+
+
+def fit_responses(scan: Scan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Zonal coefficients for each shell: white matter (S, 5), GM (S,) and CSF (S,)."""
+    gradients = scan.gradients
+    signal, means = _usable_voxels(scan)
+    signal, brightness, means = signal / means[:, :1], means[:, 0], means / means[:, :1]
+    counts = gradients.counts[1:]
+    decay = -np.log(means[:, 1:]) @ counts / counts.sum()
+    tensors = fit_tensors(signal, gradients)
+    values, vectors = np.linalg.eigh(tensors)
+    fa = fractional_anisotropy(tensors)
+
+    # Noise raises FA in short scans, so the usual threshold of 0.2 gives way if it leaves too few on a side.
+    fibrous = fa > np.clip(0.2, *np.quantile(fa, [0.25, 0.85]))
+    grey = ~fibrous & (decay <= _otsu(decay[~fibrous]))
+    grey_decay = np.median(decay[grey])
+    gm = _best(-np.abs(decay - grey_decay), grey, 0.05)
+    csf = _best(decay, decay >= grey_decay, 0.01)
+
+    # One fibre population has one large eigenvalue. Unusual decay marks fluid, vessels or a bad b=0.
+    centre = np.median(decay[fibrous])
+    typical = np.abs(decay - centre) <= 3 * np.median(np.abs(decay[fibrous] - centre))
+    wm = _best((values[:, 2] - values[:, 1]) / np.abs(values).sum(axis=1).clip(1e-6), fibrous & typical, 0.005)
+
+    chosen = wm > 0
+    fibre = _fibre_response(signal[chosen], vectors[chosen, :, 2], wm[chosen], gradients)
+    unit = np.sqrt(4 * np.pi)
+    return (wm @ brightness) * fibre, unit * (gm @ brightness) * (gm @ means), unit * (csf @ brightness) * (csf @ means)
+
+
+def _usable_voxels(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
+    """A sample of inner voxels: their signal (V, N), and its mean in each shell (V, S), all positive."""
+    # A slab's faces and the cut edges of the field of view are not the brain's edge, nor is a lone bad voxel.
+    cross = ndimage.generate_binary_structure(3, 1)
+    inner = ndimage.binary_erosion(ndimage.binary_dilation(scan.mask, cross), cross, RIM + 1, border_value=1)
+    rows = np.flatnonzero(inner[scan.mask])
+    if len(rows) < max(len(scan.signal) / 3, MIN_VOXELS):
+        rows = np.arange(len(scan.signal))
+    # Sampling by position keeps the sample as it is when the mask gains or loses a voxel.
+    draw = np.flatnonzero(scan.mask)[rows] * (np.sqrt(5) - 1) / 2 % 1
+    signal = scan.signal[rows[draw * len(rows) < MAX_VOXELS]].astype(float)
+    signal = signal[np.isfinite(signal).all(axis=1)]
+    means = scan.gradients.shell_means(signal)
+    usable = (means > 0).all(axis=1) & (means[:, -1] < means[:, 0])
+    if usable.sum() < MIN_VOXELS:
+        raise InputError(
+            f"The mask has {usable.sum()} voxels whose signal is positive and falls with b, and responses need at "
+            f"least {MIN_VOXELS}. Use a mask of the whole brain, or give responses from a scan with the same protocol."
+        )
+    return signal[usable], means[usable]
+
+
+def _otsu(values: np.ndarray) -> float:
+    """The threshold that leaves the most variance between the two sides."""
+    ordered = np.sort(values)
+    below = np.arange(1, len(ordered) + 1)
+    between = np.cumsum(ordered - ordered.mean()) ** 2 / (below * (len(ordered) - below).clip(1))
+    return float(ordered[between.argmax()])
+
+
+def _best(score: np.ndarray, eligible: np.ndarray, share: float) -> np.ndarray:
+    """(V,) weights of unit sum, which halve at the rank that is `share` of all voxels and end at twice that."""
+    ranked = np.flatnonzero(eligible)[np.argsort(-score[eligible], kind="stable")]
+    weights = np.zeros(len(score))
+    weights[ranked] = (1 - np.arange(len(ranked)) / max(2 * share * len(score), 20)).clip(0)
+    return weights / weights.sum()
+
+
+def _fibre_response(signal: np.ndarray, axes: np.ndarray, weights: np.ndarray, gradients: Gradients) -> np.ndarray:
+    """(S, 5) zonal coefficients, from single-fibre voxels' signal (V, N) and fibre axes (V, 3).
+
+    Each shell is fitted as a non-negative mixture of exp(-b D cos^2), a noise floor (D = 0) included.
+    That makes it positive and monotonic, and keeps noise out of the high degrees, which six
+    directions could not fix.
+    """
+    heights, quadrature = np.polynomial.legendre.leggauss(32)
+    zonal = [degree * (degree + 1) // 2 for degree in range(0, sh.LMAX + 1, 2)]
+    meridian = sh.basis(np.c_[np.sqrt(1 - heights**2), 0 * heights, heights])[:, zonal]
+    response = np.zeros((len(gradients.shells), len(zonal)))
+    response[0, 0] = np.sqrt(4 * np.pi)
+    for shell, b in enumerate(gradients.shells[1:], 1):
+        volumes = gradients.shell == shell
+        rates = b * FREE_WATER * np.linspace(0, 1, 13)
+        root = np.repeat(np.sqrt(weights), volumes.sum())
+        profiles = np.exp(-np.outer((axes @ gradients.directions[volumes].T) ** 2, rates))
+        mixture = nnls(profiles * root[:, None], signal[:, volumes].ravel() * root, maxiter=1000)[0]
+        response[shell] = 2 * np.pi * (quadrature * (np.exp(-np.outer(heights**2, rates)) @ mixture)) @ meridian
+    return response
