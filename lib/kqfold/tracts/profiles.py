@@ -1,6 +1,5 @@
 """One scan's tensors and ODFs along its tracts, and their files."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +8,8 @@ from numpy.typing import NDArray
 
 from kqfold.errors import InputError
 from kqfold.files import whole
+from kqfold.provenance import read_json, write_json
+from kqfold.tables import write_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,23 +55,22 @@ class Profiles:
             with whole(folder / name) as path, path.open("wb") as file:
                 np.save(file, array, allow_pickle=False)
         self._write_table(folder / "profiles.tsv")
-        with whole(folder / "tracts.json") as path:
-            path.write_text(json.dumps({"atlas": self.atlas, "tracts": self.tracts, "flags": self.flags}, indent=2))
+        write_json(folder / "tracts.json", {"atlas": self.atlas, "tracts": self.tracts, "flags": self.flags})
 
     def _write_table(self, target: Path) -> None:
         measures = self.measures()
-        lines = ["\t".join(["tract", "position", *measures])]
-        for tract, position in np.ndindex(self.covered.shape):
-            cells = [f"{values[tract, position]:.6g}".replace("nan", "n/a") for values in measures.values()]
-            lines.append("\t".join([self.tracts[tract], str(position + 1), *cells]))
-        with whole(target) as path:
-            path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        rows = (
+            {"tract": self.tracts[tract], "position": position + 1}
+            | {name: round(float(values[tract, position]), 6) for name, values in measures.items()}
+            for tract, position in np.ndindex(self.covered.shape)
+        )
+        write_table(target, rows)
 
     @classmethod
     def read(cls, folder: Path) -> "Profiles":
         """Read what `write` wrote."""
         try:
-            about = json.loads((folder / "tracts.json").read_text())
+            about = read_json(folder / "tracts.json")
             tensors = np.load(folder / "tensors.npy", allow_pickle=False)
             odfs = np.load(folder / "odfs.npy", allow_pickle=False) if (folder / "odfs.npy").exists() else None
             return cls(tuple(about["tracts"]), tensors, odfs, tuple(about["flags"]), about["atlas"])

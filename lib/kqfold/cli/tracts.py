@@ -1,0 +1,29 @@
+"""`kqfold tracts`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kqfold.cli.options import Out, say, scan_command
+from kqfold.data.files import Reading, ScanFiles
+from kqfold.files import whole_folder
+from kqfold.tracts.settings import Atlas
+
+AtlasFolder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="A folder of the 12 SMATT masks. Default: they are downloaded.")
+]
+Template = Annotated[
+    Path | None,
+    typer.Option(metavar="FA", help="An FA template in FSL's MNI152 space. Default: FMRIB58 is downloaded."),
+]
+
+
+@scan_command
+def tracts(files: ScanFiles, reading: Reading, out: Out, atlas: AtlasFolder = None, template: Template = None) -> None:
+    """Tensors and ODFs along the 12 sensorimotor (SMATT) tracts."""
+    from kqfold.stages.tracts import extract_tracts, report_tracts
+
+    with whole_folder(out) as scratch:
+        say(extract_tracts(files, reading, Atlas(folder=atlas, template=template), scratch))
+        report_tracts({files.dwi.name: scratch}, scratch / "report.html", f"kqfold tracts: {files.dwi.name}")

@@ -1,0 +1,122 @@
+"""The SMATT masks and an FA template, from the user's files or a checked download.
+
+Neither may be redistributed, so neither is part of kqfold.
+"""
+
+import re
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kqfold.data.images import read_image
+from kqfold.download import download
+from kqfold.errors import InputError
+from kqfold.tables import some
+from kqfold.tracts.atlas import TractAtlas
+from kqfold.tracts.settings import AREAS, POSITIONS, TRACTS
+from kqfold.tracts.volumes import Volume
+
+
+@dataclass(frozen=True)
+class Remote:
+    url: str
+    sha256: str
+    remedy: str
+
+    def fetch(self, cache: Path) -> Path:
+        return download(self.url, self.sha256, cache / self.url.rpartition("/")[2], self.remedy)
+
+
+MASKS = Remote(
+    "https://lrnlab.org/wp-content/uploads/2025/10/SMATT.zip",
+    "b0f0e8805547b23877210c5c49fe61e912bf2c0939f2dca7d3835a50e5e14d0a",
+    "Get SMATT from lrnlab.org, unpack it, and name the folder with --atlas (in a config, `atlas: folder:`).",
+)
+TEMPLATE = Remote(
+    "https://git.fmrib.ox.ac.uk/fsl/data_standard/-/raw/2208.0/FMRIB58_FA_1mm.nii.gz",
+    "1268fd84b658451c9a85799a636688bc1f6947fdf8de2d9cf7f62320de1b3837",
+    "FSL has it as $FSLDIR/data/standard/FMRIB58_FA_1mm.nii.gz: name that, or another FA template in FSL's MNI152 "
+    "space, with --template (in a config, `atlas: template:`).",
+)
+
+WHITE_MATTER_FA = 0.2
+LEAST_IN_WHITE_MATTER = 0.6
+_PEAK_FA = 0.9  # of an average of many brains
+
+
+def read_smatt(folder: Path | None, template: Path | None, cache: Path) -> TractAtlas:
+    """Read and check the masks and template. Either that is None is downloaded into `cache`, once."""
+    if folder is None:
+        with tempfile.TemporaryDirectory() as unpacked, zipfile.ZipFile(MASKS.fetch(cache)) as archive:
+            archive.extractall(unpacked)
+            masks = _read_masks(Path(unpacked))
+    else:
+        masks = _read_masks(folder)
+    template = template or TEMPLATE.fetch(cache)
+    fa = _read_volume(template)
+    if fa.data.max() > 1.25:  # stored as integers, usually FA x 10000
+        fa = Volume(fa.data * (_PEAK_FA / fa.data.max()), fa.affine)
+    atlas = TractAtlas.of(f"SMATT on {template.name}", fa, masks)
+    _check(atlas, folder or MASKS.url, template)
+    return atlas
+
+
+def find_masks(folder: Path) -> dict[str, Path]:
+    """Each tract's file in or just below `folder`, under either release's spelling."""
+    if not folder.is_dir():
+        raise InputError(f"The atlas {folder} is not a folder. Name the folder that holds the unpacked SMATT masks.")
+    files = sorted([*folder.glob("*"), *folder.glob("*/*")])
+    found = {
+        tract: [file for file in files if re.fullmatch(rf"{tract}-S-?MATT\.nii(\.gz)?", file.name, re.IGNORECASE)]
+        for tract in TRACTS
+    }
+    if missing := [tract for tract, matches in found.items() if not matches]:
+        raise InputError(
+            f"{folder} has no mask for {some(missing)}. It needs all 12 of SMATT's, named like "
+            f"{missing[0]}-S-MATT.nii or {missing[0]}-SMATT.nii.gz."
+        )
+    for tract, matches in found.items():
+        if len(matches) > 1:
+            raise InputError(f"{folder} has several masks for {tract}: {some(matches)}. Keep one.")
+    return {tract: matches[0] for tract, matches in found.items()}
+
+
+def _read_masks(folder: Path) -> dict[str, Volume]:
+    return {tract: _read_volume(path) for tract, path in find_masks(folder).items()}
+
+
+def _read_volume(path: Path) -> Volume:
+    """A 3-D image, cropped to its positive voxels: twelve whole 1 mm masks would take 350 MB."""
+    data, grid = read_image(path)
+    if data.ndim > 3:
+        raise InputError(f"{path} has shape {data.shape}. An atlas's masks and template are single 3-D volumes.")
+    inside = np.argwhere((data > 0) & np.isfinite(data))
+    if not len(inside):
+        raise InputError(f"{path} has no voxel above zero. Replace it with the original file.")
+    low, high = np.maximum(inside.min(axis=0) - 4, 0), inside.max(axis=0) + 5
+    affine = grid.affine.copy()
+    affine[:3, 3] += affine[:3, :3] @ low
+    box = np.nan_to_num(data[tuple(map(slice, low, high))].astype(np.float32), posinf=0).clip(min=0)
+    return Volume(box, affine)
+
+
+def _check(atlas: TractAtlas, folder: Path | str, template: Path) -> None:
+    """Refuse masks that are broken, mirrored, or in another space than the template's."""
+    counts = np.bincount(atlas.places, minlength=len(TRACTS) * POSITIONS).reshape(-1, POSITIONS)
+    if broken := [tract for tract, row in zip(TRACTS, counts, strict=True) if not row.all()]:
+        raise InputError(f"{folder}: there is a gap along {some(broken)}. Use SMATT's masks as they are published.")
+    left, right = atlas.mean(atlas.points[:, 0]).reshape(2, len(AREAS), POSITIONS).mean(axis=-1)
+    if (left >= right).any():
+        raise InputError(
+            f"{folder}: a Left mask does not lie to the left of its Right mask, so a header or a name is wrong. "
+            "Use SMATT's masks as they are published."
+        )
+    white = atlas.template.contains(atlas.points) & (atlas.template.at(atlas.points) > WHITE_MATTER_FA)
+    if (share := atlas.mean(white.astype(float)).mean()) < LEAST_IN_WHITE_MATTER:
+        raise InputError(
+            f"Only {share:.0%} of the tracts of {folder} lie where {template} has FA over {WHITE_MATTER_FA}, and "
+            f"{LEAST_IN_WHITE_MATTER:.0%} is needed. Use an FA template in the masks' space, which is FSL's MNI152."
+        )
