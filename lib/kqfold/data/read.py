@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kqfold.data import coherence
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.gradients import Gradients
 from kqfold.data.grid import Grid
@@ -48,6 +49,8 @@ def read_scan(files: ScanFiles, reading: Reading = DEFAULT_READING, *, check_axe
     signal, mask, left_out = _without_bad_voxels(signal, mask, image, table)
     scan = Scan(signal, mask, image.grid, table.gradients, (*notes, *left_out))
     _check_brightness(scan, image, table)
+    if check_axes and reading.gradient_axes == "check":
+        coherence.check_axes(scan, table)
     return scan
 
 

@@ -1,0 +1,126 @@
+"""Finding a flipped or swapped gradient axis, which leaves FA as it was and every fibre wrong.
+
+White matter changes least along its fibres. So with the right table, a voxel's tensor is shortest in the directions
+in which the tensor field changes most. Reordering the table's axes turns the tensors and leaves that pattern of
+change alone, so one fit scores all 24 orders.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from kqfold.data.files import setting
+from kqfold.data.gradients import Gradients
+from kqfold.data.scan import Scan
+from kqfold.data.table import Table, axis_matrix
+from kqfold.data.tensors import as_tensors, design_matrix, log_signal
+from kqfold.errors import InputError
+
+# Negating all three axes changes nothing, so at most one need be. The simplest orders come first.
+ORDERS = [
+    ",".join("-" * (place == flipped) + axis for place, axis in enumerate(axes))
+    for axes in itertools.permutations("xyz")
+    for flipped in (None, 0, 1, 2)
+]
+
+_WORKING_MM = 2.5  # finer scans are thinned to about this spacing
+_NEIGHBOUR_MM = 6.0  # voxels further apart say nothing of each other
+_BLOCK_MM = 12.0  # blocks of this size count as independent evidence
+_MIN_BLOCKS = 20
+_WORST_CONDITION = 5.0  # past this, noise in the tensors has a shape of its own, which can pass for anatomy
+
+# Another order must win by this many standard errors, and by more the lower it scores: whole brains score 0.17 to
+# 0.19, while the anatomy in a thin slab can favour a wrong order by 5 standard errors at a score under 0.1.
+_CLEAR_Z = 4.5
+_CLEAR_Z_TIMES_SCORE = 0.7
+
+
+@dataclass(frozen=True)
+class Coherence:
+    """The evidence for each of `ORDERS`."""
+
+    scores: np.ndarray  # (24,) correlation of the tensors with the field's lack of change
+    z: np.ndarray  # (24,) the lead over the order as written, in standard errors
+
+    @property
+    def is_against_table(self) -> bool:
+        best = self.scores.argmax()
+        return bool(self.z[best] >= _CLEAR_Z and self.z[best] * self.scores[best] >= _CLEAR_Z_TIMES_SCORE)
+
+
+def check_axes(scan: Scan, table: Table) -> None:
+    """Refuse a table whose fibres are clearly more coherent with its axes in another order."""
+    coherence = measure_coherence(scan, table.to_world)
+    if coherence is None or not coherence.is_against_table:
+        return
+    scores, best = coherence.scores, coherence.scores.argmax()
+    first, *others = (order for order, score in zip(ORDERS, scores, strict=True) if score > scores[best] - 1e-4)
+    doubt = f" (or {' or '.join(others)}: these slices can't tell which)" if others else ""
+    raise InputError(
+        f"{table.path}: a gradient axis seems flipped or swapped. Fibres are clearly more coherent with the axes "
+        f"taken as {first}{doubt}: {scores[best]:.2f}, against {scores[0]:.2f} as written. To apply that order, use "
+        f"{setting('gradient_axes', first)}. To go on with the table as it is, set it to x,y,z."
+    )
+
+
+def measure_coherence(scan: Scan, to_world: np.ndarray) -> Coherence | None:
+    """Score each order of the axes that `to_world` takes to the world's. None where there is too little to go on."""
+    step = np.maximum(np.round(_WORKING_MM / scan.grid.voxel_size), 1).astype(int)
+    step[np.array(scan.mask.shape) < 8 * step] = 1
+    rows = scan.unmask(np.arange(1, len(scan.signal) + 1))[:: step[0], :: step[1], :: step[2]]
+    spacing = scan.grid.voxel_size * step
+    axes = [axis for axis in range(3) if spacing[axis] <= _NEIGHBOUR_MM and rows.shape[axis] >= 5]
+    if len(axes) < 2 or _condition(scan.gradients) > _WORST_CONDITION:
+        return None
+
+    # Row 0 stands for everything outside the mask.
+    shapes = np.concatenate([np.zeros((1, 3, 3), np.float32), _shapes(scan, rows[rows > 0] - 1)])
+    index = np.zeros(rows.shape, int)
+    index[rows > 0] = np.arange(1, len(shapes))
+    index = np.pad(index, 1)
+    sides = np.array([[np.roll(index, shift, axis)[index > 0] for shift in (-1, 1)] for axis in axes])  # (A, 2, V)
+    inner = sides.all(axis=(0, 1))
+    places = np.argwhere(rows > 0)[inner] * spacing // _BLOCK_MM
+    blocks = np.unique(places @ [1, 1e3, 1e6], return_inverse=True)[1]
+    if len(blocks) == 0 or blocks.max() < _MIN_BLOCKS:
+        return None
+
+    shapes[1:] = (2 * shapes[1:] + shapes[sides].sum(axis=(0, 1))) / (2 + 2 * len(axes))  # damps noise
+    slopes = np.zeros((inner.sum(), 3, 9), np.float32)
+    for axis, (ahead, behind) in zip(axes, sides[..., inner], strict=True):
+        slopes[:, axis] = (shapes[ahead] - shapes[behind]).reshape(-1, 9) / spacing[axis]
+    change = slopes @ slopes.transpose(0, 2, 1)
+    size = np.trace(change, axis1=1, axis2=2)
+    change /= (size + np.median(size) + 1e-12)[:, None, None]
+    change -= np.trace(change, axis1=1, axis2=2)[:, None, None] * np.diag(np.isin(range(3), axes) / len(axes))
+
+    # Taking out the means leaves nothing to gain from long voxels, or from blur along one axis.
+    change, tensors = (v.reshape(-1, 9) - v.reshape(-1, 9).mean(axis=0) for v in (change, shapes[1:][inner]))
+    to_voxels = np.linalg.inv(scan.grid.affine[:3, :3] / scan.grid.voxel_size)
+    turns = [to_voxels @ to_world @ axis_matrix(order) @ np.linalg.inv(to_world) for order in ORDERS]
+    groups = np.split(np.argsort(blocks, kind="stable"), np.cumsum(np.bincount(blocks))[:-1])
+    products = np.array([(change[group].T @ tensors[group]).ravel() for group in groups])  # (blocks, 81)
+    evidence = -products @ np.array([np.kron(turn, turn).ravel() for turn in turns]).T  # (blocks, 24)
+    lead = evidence - evidence[:, :1]
+    scale = np.linalg.norm(change) * np.linalg.norm(tensors)
+    return Coherence(
+        evidence.sum(axis=0) / (scale + 1e-12), lead.mean(axis=0) * len(lead) ** 0.5 / (lead.std(axis=0) + 1e-12)
+    )
+
+
+def _condition(gradients: Gradients) -> float:
+    """How unevenly the directions measure a tensor: 1.6 when they are well spread."""
+    directions = gradients.directions[~gradients.b0]
+    strengths = np.linalg.svdvals(np.einsum("ni,nj->nij", directions, directions).reshape(-1, 9))
+    return float(strengths[0] / max(strengths[5], 1e-12))
+
+
+def _shapes(scan: Scan, rows: np.ndarray) -> np.ndarray:
+    """(V, 3, 3) the anisotropic part of each voxel's tensor, over the tensor's norm."""
+    solve = np.linalg.pinv(design_matrix(scan.gradients)).T.astype(np.float32)
+    chunks = np.array_split(rows, len(rows) // 4096 + 1)
+    tensors = as_tensors(np.concatenate([log_signal(scan.signal[chunk]) @ solve for chunk in chunks]))
+    norms = np.linalg.norm(tensors, axis=(1, 2), keepdims=True)
+    isotropic = np.trace(tensors, axis1=1, axis2=2)[:, None, None] * np.eye(3, dtype=np.float32) / 3
+    return np.asarray((tensors - isotropic) / (norms + 1e-3))

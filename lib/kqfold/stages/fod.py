@@ -1,0 +1,93 @@
+"""MSMT-CSD of one scan, from files to files."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from kqfold.data.files import Reading, ScanFiles
+from kqfold.data.images import write_image, write_voxels
+from kqfold.data.read import DEFAULT_READING, read_scan
+from kqfold.data.scan import Scan
+from kqfold.errors import InputError
+from kqfold.files import whole_folder
+from kqfold.physics.csd import CSF, GM, msmt_csd
+from kqfold.physics.responses import Backend, Responses, estimate_responses
+from kqfold.provenance import write_sidecar
+
+_FEW_DIRECTIONS = 15  # the coefficients of a degree-4 series, the lowest that shows a crossing
+
+
+def fod(
+    files: ScanFiles,
+    out: Path,
+    reading: Reading = DEFAULT_READING,
+    backend: Backend = "builtin",
+    responses: Path | None = None,
+) -> tuple[str, ...]:
+    """Write a scan's tissue images, mask, responses and `fod.json` into `out`, all or none of them.
+
+    Responses come from the scan unless a folder of them is given. Returns notes on what was dropped or assumed.
+    """
+    out = Path(out)
+    check_folder(out)
+    given = Responses.read(responses) if responses else None
+    scan = read_scan(files, reading)
+    try:
+        used = (given or estimate_responses(scan, backend)).for_shells(scan.gradients.shells)
+        tissues = msmt_csd(scan.signal, scan.gradients, used, backend)
+    except InputError as error:
+        raise InputError(f"{files.dwi}: {error}") from None
+    if not tissues[:, 0].any():
+        raise InputError(f"{files.dwi}: no voxel shows white matter. Check the mask, the b-values and any --responses.")
+    notes = (*scan.notes, *_notes(scan, used, tissues))
+
+    with whole_folder(out) as scratch:
+        write_tissues(scratch, tissues, scan)
+        if files.mask and files.mask.resolve() == (out / "mask.nii.gz").resolve():
+            (scratch / "mask.nii.gz").unlink()  # an input is never overwritten
+        used.write(scratch)
+        write_sidecar(
+            scratch / "fod.json",
+            files.found().paths(),
+            {"reading": reading, "backend": backend, "responses": responses},
+            Shells=scan.gradients.shells,
+            VolumesPerShell=scan.gradients.counts,
+            Voxels=len(tissues),
+            SphericalHarmonics={"Basis": "MRtrix3", "Degree": used.lmax, "Axes": "world"},
+            Notes=notes,
+        )
+    if used.gm is None:
+        (out / "gm_response.txt").unlink(missing_ok=True)  # an earlier run's would be read with these
+    return notes
+
+
+def write_tissues(folder: Path, tissues: np.ndarray, scan: Scan) -> None:
+    """Write (V, 47) coefficients as wm_fod, gm and csf images, with the scan's mask."""
+    for name, values in (("wm_fod", tissues[:, :GM]), ("gm", tissues[:, GM]), ("csf", tissues[:, CSF])):
+        write_voxels(folder / f"{name}.nii.gz", values, scan.mask, scan.grid)
+    write_image(folder / "mask.nii.gz", scan.mask, scan.grid)
+
+
+def check_folder(out: Path) -> None:
+    """Refuse an output folder that can't be made or written, before any work is done."""
+    nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        cause = "can't be written to" if nearest.is_dir() else "is not a folder"
+        raise InputError(f"Results can't go in {out}: {nearest} {cause}. Choose another output folder.")
+
+
+def _notes(scan: Scan, responses: Responses, tissues: np.ndarray) -> list[str]:
+    notes = []
+    if len(scan.gradients.shells) == 2 or responses.gm is None:
+        cause = "The scan has a single shell" if len(scan.gradients.shells) == 2 else "There is no GM response"
+        notes.append(f"{cause}, so two tissues were fitted, white matter and CSF: gm.nii.gz is all zero.")
+    if (directions := np.count_nonzero(~scan.gradients.b0)) < _FEW_DIRECTIONS:
+        notes.append(f"Warning: {directions} directions are too few for CSD to resolve crossing fibres.")
+    total = np.median(tissues[:, [0, GM, CSF]].sum(axis=1)) * np.sqrt(4 * np.pi)
+    if not 1 / 3 < total < 3:
+        notes.append(
+            f"Warning: the tissues add up to {total:.3g} in a typical voxel, not about 1. "
+            "The responses are on another intensity scale, or the mask is mostly outside the brain."
+        )
+    return notes
