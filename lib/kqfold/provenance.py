@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from kqfold.files import write_text
 
-LIBRARIES = ("kqfold", "numpy", "scipy", "numba", "nibabel", "dipy", "torch")
+LIBRARIES = ("kqfold", "numpy", "scipy", "numba", "nibabel", "dipy", "SimpleITK", "torch")
 
 
 def write_json(path: Path, content: object) -> None:

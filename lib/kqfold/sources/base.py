@@ -77,5 +77,5 @@ class Cohort(Settings):
         return False
 
     def notes(self, folder: Path) -> list[str]:
-        """What the user should know of the listing, such as subjects left out. It is printed, and goes in the report."""
+        """What the user should know of the listing, such as subjects left out. It is printed and reported."""
         return []

@@ -1,0 +1,34 @@
+"""Write one simulated subject."""
+
+import zlib
+from pathlib import Path
+
+from kqfold.data.files import Reading, ScanFiles
+from kqfold.data.images import write_image, write_voxels
+from kqfold.data.read import read_header
+from kqfold.data.write import write_scan
+from kqfold.physics.simulator.anatomy import brain_grid
+from kqfold.physics.simulator.subject import make_gradients, simulate
+from kqfold.provenance import write_sidecar
+from kqfold.sources.base import Entry
+from kqfold.sources.simulated import SimulatedCohort
+
+
+def simulate_entry(
+    cohort: SimulatedCohort, name: str, entry: Entry, folder: Path, like: tuple[ScanFiles, Reading] | None = None
+) -> None:
+    """Write the scan, its mask and its true fibres (as `sh2peaks` lays them out, each as long as its fraction).
+
+    The cohort's name enters the seed, so that two cohorts never hold the same subject.
+    """
+    gradients = read_header(*like)[1] if like else make_gradients(cohort.protocol)
+    disease = cohort.disease if entry.attributes.get("group") == "patient" else None
+    loss = dict.fromkeys(disease.bundles, disease.axon_loss) if disease else None
+    grid = brain_grid(cohort.voxel, cohort.slices)
+    subject = simulate(grid, gradients, [zlib.crc32(name.encode()), cohort.seed, int(entry.subject)], cohort.snr, loss)
+    stem, anatomy = folder / entry.stem, subject.anatomy
+    write_scan(Path(f"{stem}_dwi"), subject.dense, grid, gradients)
+    write_image(Path(f"{stem}_mask.nii.gz"), anatomy.mask, grid)
+    fibres = anatomy.directions * anatomy.fractions[..., None]
+    write_voxels(Path(f"{stem}_desc-true_peaks.nii.gz"), fibres.reshape(len(fibres), -1), anatomy.mask, grid)
+    write_sidecar(Path(f"{stem}_dwi.json"), like[0].paths() if like else [], cohort, Simulated=True, AxonLoss=loss)
