@@ -1,0 +1,35 @@
+"""ManifoldNet's layer: weighted Fréchet means of a window."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from kqfold.layers.volterra import trelu, windows
+from kqfold.manifolds.base import Manifold
+
+
+class WeightedMean(nn.Module):
+    """(batch, *space, in, *point) -> (batch, *smaller space, out, *point), unpadded.
+
+    Each output is one Karcher step from the window's plain mean, which all outputs share. In flat space that step
+    lands on the weighted mean; here it misses by the cube of the window's spread. Weights are squared and sum to one.
+    """
+
+    def __init__(
+        self, manifold: Manifold, in_channels: int, out_channels: int, kernel: tuple[int, ...], activation: bool = False
+    ) -> None:
+        super().__init__()
+        self.manifold, self.kernel, self.activation = manifold, kernel, activation
+        self.roots = nn.Parameter(torch.rand(out_channels, math.prod(kernel) * in_channels))
+
+    @property
+    def weights(self) -> Tensor:
+        return nn.functional.normalize(self.roots, dim=1).square()
+
+    def forward(self, field: Tensor) -> Tensor:
+        points = windows(field, self.kernel, pad=False)
+        anchor = self.manifold.mean(points)
+        step = self.manifold.weighted_logs(anchor, points, self.weights)
+        anchor = anchor.unsqueeze(-self.manifold.ndim - 1)
+        return trelu(self.manifold, anchor, step) if self.activation else self.manifold.exp(anchor, step)
