@@ -25,6 +25,7 @@ LEAST_CORRELATION = 0.65
 LEAST_AFFINE_CORRELATION = 0.55  # a warp can flatter a wrong pose; twelve numbers cannot
 LEAST_OVERLAP = 0.35
 SCALES = (0.6, 1.5)
+LARGEST_VOXEL = 8.0  # mm
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,13 @@ class Quality:
     affine_correlation: float  # the same before it
     overlap: float  # the share of the template's brain that lies in the scan's mask
     scales: tuple[float, ...]  # the affine's three stretches: scan over template
+    obstacle: str | None = None  # why nothing was tried
 
     @property
     def failure(self) -> str | None:
         """Why the registration is not to be trusted, or None."""
+        if self.obstacle:
+            return self.obstacle
         if self.overlap < LEAST_OVERLAP:
             return f"the scan covers {self.overlap:.0%} of the template's brain, and {LEAST_OVERLAP:.0%} is needed"
         if not SCALES[0] <= min(self.scales) <= max(self.scales) <= SCALES[1]:
@@ -75,13 +79,17 @@ class Registration:
 def register(fa: Volume, mask: NDArray[np.bool_], template: Volume) -> tuple[Registration, Quality]:
     """Register FA, known where `mask` is set, to a template. The result does not depend on the number of threads."""
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(threads.available())
-    spacing = max(FINEST_SPACING, float(np.median(fa.voxel_size)))
+    spacing = float(np.clip(np.median(fa.voxel_size), FINEST_SPACING, LARGEST_VOXEL))
     template = template.regridded(spacing, margin=3 * spacing)
     brain = template.points(template.data > TISSUE_FA)
     unit = float(np.sqrt(brain.var(axis=0).sum())) / ADULT_RADIUS
     # Eddy currents and motion give the brain's rim a false, high FA.
     rim = max(1, round(RIM * unit / float(fa.voxel_size.min())))
     known = Volume(ndimage.binary_erosion(mask, iterations=rim, border_value=1).astype(np.float32), fa.affine)
+    if obstacle := _obstacle(known, len(brain) * spacing**3):
+        centred = np.eye(4)
+        centred[:3, 3] = fa.points(mask).mean(axis=0) - brain.mean(axis=0)
+        return Registration(centred), Quality(0.0, 0.0, 0.0, (1.0, 1.0, 1.0), obstacle)
 
     affine = _fit_affine(fa, known, template, brain.mean(axis=0), unit)
     registration = Registration(affine, _fit_shift(fa, known, template, affine))
@@ -95,6 +103,15 @@ def register(fa: Volume, mask: NDArray[np.bool_], template: Volume) -> tuple[Reg
         overlap=float(_within(Volume(mask.astype(np.float32), fa.affine), warped).mean()),
         scales=tuple(np.linalg.svd(affine[:3, :3], compute_uv=False).tolist()),
     )
+
+
+def _obstacle(known: Volume, brain: float) -> str | None:
+    """What makes it hopeless to register to a template whose brain fills so many mm³."""
+    if known.voxel_size.max() > LARGEST_VOXEL:
+        return f"the voxels are {known.voxel_size.max():.3g} mm long, and the limit is {LARGEST_VOXEL:g} mm"
+    if (volume := known.data.sum() * known.voxel_size.prod()) < LEAST_OVERLAP * SCALES[0] ** 3 * brain:
+        return f"the mask holds {volume / 1000:.0f} ml inside its rim, against the template's {brain / 1000:.0f} ml"
+    return None
 
 
 def _within(mask: Volume, points: Floats) -> NDArray[np.bool_]:

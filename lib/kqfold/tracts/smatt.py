@@ -109,7 +109,7 @@ def _check(atlas: TractAtlas, folder: Path | str, template: Path) -> None:
     if broken := [tract for tract, row in zip(TRACTS, counts, strict=True) if not row.all()]:
         raise InputError(f"{folder}: there is a gap along {some(broken)}. Use SMATT's masks as they are published.")
     left, right = atlas.mean(atlas.points[:, 0]).reshape(2, len(AREAS), POSITIONS).mean(axis=-1)
-    if (left >= right).any():
+    if (right - left < 5).any():  # mm
         raise InputError(
             f"{folder}: a Left mask does not lie to the left of its Right mask, so a header or a name is wrong. "
             "Use SMATT's masks as they are published."

@@ -57,7 +57,7 @@ class Volume:
         return move(self.affine, np.moveaxis(np.indices(self.data.shape, dtype=float), 0, -1))
 
     def regridded(self, spacing: float, margin: float = 0.0) -> "Volume":
-        """The box round the non-zero voxels, with `margin` mm to spare, on a grid of `spacing` mm along the world axes."""
+        """The box round the non-zero voxels, with `margin` mm to spare, on a world-aligned grid of `spacing` mm."""
         inside = self.points(self.data != 0)
         low, high = inside.min(axis=0) - margin, inside.max(axis=0) + margin
         affine = np.diag([spacing, spacing, spacing, 1.0])
@@ -68,7 +68,7 @@ class Volume:
         return Volume(source.at(grid) * self.contains(grid), affine)
 
     def itk(self) -> sitk.Image:
-        """The same image for SimpleITK. Its physical space is our RAS: no file passes between us, so LPS never enters."""
+        """The same image for SimpleITK, in our RAS: no file passes between us, so its LPS never enters."""
         image = sitk.GetImageFromArray(np.ascontiguousarray(self.data.T, dtype=np.float32))
         image.SetSpacing(self.voxel_size.tolist())
         image.SetOrigin(self.affine[:3, 3].tolist())

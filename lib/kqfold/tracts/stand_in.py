@@ -1,0 +1,37 @@
+"""The stand-in atlas for simulated cohorts: the simulator's undeformed brain, and its bundles of SMATT's names."""
+
+import numpy as np
+
+from kqfold.physics.simulator.anatomy import brain_grid
+from kqfold.physics.simulator.bundles import bundle_field
+from kqfold.physics.simulator.catalogue import BUNDLES
+from kqfold.physics.simulator.subject import make_gradients, simulate
+from kqfold.physics.tensors import fit_tensors, fractional_anisotropy
+from kqfold.tracts.atlas import TractAtlas
+from kqfold.tracts.registration import FINEST_SPACING
+from kqfold.tracts.settings import TRACTS
+from kqfold.tracts.volumes import Volume
+
+NAME = "stand-in (simulated, not SMATT)"
+_CORE = 0.7  # like SMATT's, a mask holds the core of its bundle, in white matter
+
+
+def stand_in_images() -> tuple[Volume, dict[str, Volume]]:
+    """The FA template, and each tract's binary mask."""
+    subject = simulate(brain_grid(FINEST_SPACING), make_gradients({0: 1, 1000: 12}), seed=None, snr=None)
+    scan, anatomy = subject.scan, subject.anatomy
+
+    def volume(values: np.ndarray) -> Volume:
+        return Volume(scan.unmask(values.astype(np.float32)), scan.grid.affine)
+
+    masks = {}
+    for tract in TRACTS:
+        voxels, occupancy, _ = bundle_field(BUNDLES[tract], anatomy.points, None)
+        core = np.zeros(len(anatomy.points), bool)
+        core[voxels] = (occupancy > _CORE) & (anatomy.tissues[voxels, 0] > 0.5)
+        masks[tract] = volume(core)
+    return volume(fractional_anisotropy(fit_tensors(scan.signal, scan.gradients))), masks
+
+
+def stand_in_atlas() -> TractAtlas:
+    return TractAtlas.of(NAME, *stand_in_images())
