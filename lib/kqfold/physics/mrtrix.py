@@ -31,7 +31,7 @@ def dwi2fod(signal: np.ndarray, gradients: Gradients, responses: list[np.ndarray
             np.savetxt(folder / f"{tissue}.txt", response)
             pairs += [f"{tissue}.txt", f"{tissue}.nii"]
         run(["dwi2fod", "msmt_csd", *inputs, *pairs, "-directions", "directions.txt"], folder)
-        images = [nib.Nifti1Image.load(folder / output).get_fdata(dtype=np.float32) for output in pairs[1::2]]
+        images = [nib.Nifti1Image.from_filename(folder / output).get_fdata(dtype=np.float32) for output in pairs[1::2]]
         return np.hstack([image.reshape(np.prod(image.shape[:3]), -1)[: len(signal)] for image in images])
 
 

@@ -6,17 +6,13 @@ Fibre that has given way to other tissue or to fluid leaves the sum as it was, a
 the sum is an outlier: neither enters the field.
 """
 
-from itertools import product
-
 import numpy as np
 
 from kqfold.errors import InputError
+from kqfold.physics.bias import polynomials
 from kqfold.sphere import sh
 
 FULL_VOXEL = (4 * np.pi) ** -0.5  # the l=0 coefficient of a unit integral
-ORDER = 3  # of the polynomial
-VOXELS_A_DEGREE = 10  # along an axis; over a shorter run a polynomial would follow anatomy
-VOXELS_A_TERM = 30
 MAX_VOXELS = 50_000
 BALANCE_PRIOR = 1e-3  # the pull of each log balance factor to zero, against the mean squared residual
 ROUNDS = 30
@@ -32,27 +28,13 @@ def intensity_field(tissues: np.ndarray, mask: np.ndarray) -> np.ndarray:
     filled = np.flatnonzero(np.isfinite(total) & (total > 0))
     if not len(filled):
         raise InputError("No voxel of the mask has any tissue, so there is no intensity to normalise. Check the mask.")
-    terms = _polynomials(mask, len(filled))
+    terms = polynomials(np.argwhere(mask), len(filled))
     sample = filled[:: -(-len(filled) // MAX_VOXELS)]
     coefficients, trusted = _fit(densities[sample], terms[sample])
     log_field = terms @ coefficients
     # Where no voxel held it, as in an empty corner of the mask, a polynomial may run away.
     held = log_field[sample[trusted]]
     return (np.exp(log_field.clip(held.min() - 0.2, held.max() + 0.2)) / FULL_VOXEL).astype(np.float32)
-
-
-def _polynomials(mask: np.ndarray, voxels: int) -> np.ndarray:
-    """(V, terms) monomials of position, as many as the mask's extent and `voxels` data can bear."""
-    position = np.argwhere(mask)
-    span = np.ptp(position, axis=0)
-    position = 2 * (position - position.min(axis=0)) / span.clip(1) - 1
-    limits = np.ceil(span / VOXELS_A_DEGREE).astype(int).clip(max=ORDER)
-    for order in range(ORDER, -1, -1):
-        powers = [p for p in product(*(range(limit + 1) for limit in limits)) if sum(p) <= order]
-        if len(powers) * VOXELS_A_TERM <= voxels:
-            break
-    x, y, z = (np.vander(axis, ORDER + 1, increasing=True).T.copy() for axis in position.T)
-    return np.array([x[i] * y[j] * z[k] for i, j, k in powers]).T
 
 
 def _fit(densities: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

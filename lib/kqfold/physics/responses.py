@@ -19,8 +19,6 @@ from kqfold.tables import read_text
 
 Backend = Literal["builtin", "mrtrix"]
 TISSUES = ("wm", "gm", "csf")
-SHELL_TOLERANCE = 0.05  # two scans' b-values are the same shell within this share, or within
-SHELL_MARGIN = 50.0  # this many s/mm^2
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +48,7 @@ class Responses:
         else:
             distance = np.abs(shells[:, None] - self.shells)
             rows = distance.argmin(axis=1)
-            # Scanners write b=0 as up to about 100, and MRtrix3 keeps what they write.
-            margin = np.where(shells == 0, 2 * SHELL_MARGIN, np.maximum(SHELL_MARGIN, SHELL_TOLERANCE * shells))
-            if (missing := distance.min(axis=1) > margin).any():
+            if (missing := distance.min(axis=1) > _margin(shells)).any():
                 raise InputError(
                     f"The responses are for b={_listed(self.shells)}, and the scan also has "
                     f"b={_listed(shells[missing])}. Use responses from a scan with the same shells."
@@ -78,7 +74,7 @@ class Responses:
         if not wm[:, 1:].any():
             raise InputError(f"{paths['wm']} is isotropic, so it is not white matter's. Check the files' names.")
         for tissue, (stated, rows) in files.items():
-            if len(rows) != len(wm) or (np.abs(stated - shells) > SHELL_MARGIN).any():
+            if len(rows) != len(wm) or (np.abs(stated - shells) > _margin(shells)).any():
                 raise InputError(f"{paths[tissue]} and {paths['wm']} are for different shells. Use one scan's files.")
             if tissue != "wm" and rows[:, 1:].any():
                 raise InputError(f"{paths[tissue]} has {rows.shape[1]} columns, not one. Check the files' names.")
@@ -105,23 +101,33 @@ def mean_responses(cohort: Sequence[Responses]) -> Responses:
 
     It is in the units of the cohort's geometric mean gain, and has GM only if every scan has.
     """
-    shells = max((responses.shells for responses in cohort), key=len)
-    shells = np.mean([r.shells for r in cohort if len(r.shells) == len(shells)], axis=0)
-    matched = [responses.for_shells(shells) for responses in cohort]
-    log_gains = np.array([np.log(responses.wm[:, 0]).mean() for responses in matched])
-    weights = np.exp(log_gains.mean() - log_gains) / len(matched)
-    width = min(responses.wm.shape[1] for responses in matched)
-    gm = [responses.gm for responses in matched if responses.gm is not None]
+    first = cohort[0].shells
+    for responses in cohort:
+        if len(responses.shells) != len(first) or (np.abs(responses.shells - first) > _margin(first)).any():
+            raise InputError(
+                f"Some scans have b={_listed(first)} and others b={_listed(responses.shells)}, so they can't share "
+                "responses. Put each protocol in a cohort of its own."
+            )
+    log_gains = np.array([np.log(responses.wm[:, 0]).mean() for responses in cohort])
+    weights = np.exp(log_gains.mean() - log_gains) / len(cohort)
+    width = min(responses.wm.shape[1] for responses in cohort)
+    gm = [responses.gm for responses in cohort if responses.gm is not None]
     return Responses(
-        shells,
-        np.tensordot(weights, [responses.wm[:, :width] for responses in matched], 1),
-        weights @ np.array(gm) if len(gm) == len(matched) else None,
-        weights @ np.array([responses.csf for responses in matched]),
+        np.mean([responses.shells for responses in cohort], axis=0),
+        np.tensordot(weights, [responses.wm[:, :width] for responses in cohort], 1),
+        weights @ np.array(gm) if len(gm) == len(cohort) else None,
+        weights @ np.array([responses.csf for responses in cohort]),
     )
 
 
 def _file(folder: Path, tissue: str) -> Path:
     return Path(folder) / f"{tissue}_response.txt"
+
+
+def _margin(shells: np.ndarray) -> np.ndarray:
+    """How far another scan's b-value may lie from each of these, for the same shell."""
+    # Scanners write b=0 as up to about 100, and MRtrix3 keeps what they write.
+    return np.where(shells == 0, 100, np.maximum(50, 0.05 * shells))
 
 
 def _listed(shells: np.ndarray) -> str:

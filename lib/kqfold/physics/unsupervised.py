@@ -1,8 +1,8 @@
 """Unsupervised response estimation: find the purest voxels of each tissue, and fit their signal.
 
 Voxels are told apart by their anisotropy and by how fast their signal decays with b, as in
-Dhollander et al. (2016). Neither depends on a voxel's brightness, so neither does the choice depend
-on gain or bias field. Weights taper with rank instead of cutting off, so the result moves smoothly
+Dhollander et al. (2016). Neither depends on a voxel's brightness, so gain and bias field do not sway
+the choice. Weights taper with rank instead of cutting off, so the result moves smoothly
 with the data.
 """
 
@@ -12,33 +12,46 @@ from scipy.optimize import nnls
 
 from kqfold.data.gradients import Gradients
 from kqfold.data.scan import Scan
+from kqfold.data.tensors import design_matrix
 from kqfold.errors import InputError
+from kqfold.physics.bias import polynomials
 from kqfold.physics.tensors import fit_tensors, fractional_anisotropy
 from kqfold.sphere import sh
 
 MIN_VOXELS = 200
 MAX_VOXELS = 40_000  # a sample of this size still leaves hundreds of voxels for each tissue
-RIM = 3  # voxels at the mask's edge, where motion and the skull make false anisotropy
+RIM = 6.0  # mm at the mask's edge, where motion and the skull make false anisotropy
 FREE_WATER = 3e-3  # mm^2/s at body temperature
+REMEDY = "Use a mask of the whole brain, or give responses from a scan with the same protocol."
 
 
 def fit_responses(scan: Scan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Zonal coefficients for each shell: white matter (S, 5), GM (S,) and CSF (S,)."""
     gradients = scan.gradients
-    signal, means = _usable_voxels(scan)
+    if np.linalg.matrix_rank(design_matrix(gradients)) < 7:
+        raise InputError(
+            f"The scan ({gradients}) has fewer than six distinct directions, too few to estimate responses. "
+            "Give responses from a longer scan with the same shells."
+        )
+    signal, means, position = _usable_voxels(scan)
     signal, brightness, means = signal / means[:, :1], means[:, 0], means / means[:, :1]
     counts = gradients.counts[1:]
     decay = -np.log(means[:, 1:]) @ counts / counts.sum()
     tensors = fit_tensors(signal, gradients)
     values, vectors = np.linalg.eigh(tensors)
     fa = fractional_anisotropy(tensors)
+    if np.quantile(fa, 0.998) < 0.2 or np.quantile(decay, 0.998) < 1.25 * np.quantile(decay, 0.25):
+        raise InputError(
+            f"The mask does not hold both white matter and CSF, so their responses can't be estimated. {REMEDY}"
+        )
 
     # Noise raises FA in short scans, so the usual threshold of 0.2 gives way if it leaves too few on a side.
-    fibrous = fa > np.clip(0.2, *np.quantile(fa, [0.25, 0.85]))
-    grey = ~fibrous & (decay <= _otsu(decay[~fibrous]))
+    threshold = np.clip(0.2, *np.quantile(fa, [0.25, 0.85]))
+    fibrous, plain = fa >= threshold, fa <= threshold
+    grey = plain & (decay <= _otsu(decay[plain]))
     grey_decay = np.median(decay[grey])
     gm = _best(-np.abs(decay - grey_decay), grey, 0.05)
-    csf = _best(decay, decay >= grey_decay, 0.01)
+    csf = _best(decay, decay >= grey_decay, 0.005)
 
     # One fibre population has one large eigenvalue. Unusual decay marks fluid, vessels or a bad b=0.
     centre = np.median(decay[fibrous])
@@ -47,30 +60,50 @@ def fit_responses(scan: Scan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
     chosen = wm > 0
     fibre = _fibre_response(signal[chosen], vectors[chosen, :, 2], wm[chosen], gradients)
-    unit = np.sqrt(4 * np.pi)
-    return (wm @ brightness) * fibre, unit * (gm @ brightness) * (gm @ means), unit * (csf @ brightness) * (csf @ means)
+    # Each tissue's purest voxels lie in different places, so a bias field would change their ratios.
+    # White matter keeps the brightness it has in the image, which keeps FODs on MRtrix3's scale.
+    level = brightness / _bias_field(brightness, position, decay, fa)
+    level *= (wm @ brightness) / (wm @ level)
+    isotropic = [np.sqrt(4 * np.pi) * (weights @ level) * (weights @ means) for weights in (gm, csf)]
+    return (wm @ level) * fibre, isotropic[0], isotropic[1]
 
 
-def _usable_voxels(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
-    """A sample of inner voxels: their signal (V, N), and its mean in each shell (V, S), all positive."""
+def _usable_voxels(scan: Scan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A sample of inner voxels: their signal (V, N), its positive mean in each shell (V, S), and indices (V, 3)."""
     # A slab's faces and the cut edges of the field of view are not the brain's edge, nor is a lone bad voxel.
     cross = ndimage.generate_binary_structure(3, 1)
-    inner = ndimage.binary_erosion(ndimage.binary_dilation(scan.mask, cross), cross, RIM + 1, border_value=1)
+    rim = np.clip(round(RIM / np.median(scan.grid.voxel_size)), 1, 3)
+    inner = ndimage.binary_erosion(ndimage.binary_dilation(scan.mask, cross), cross, rim + 1, border_value=1)
     rows = np.flatnonzero(inner[scan.mask])
     if len(rows) < max(len(scan.signal) / 3, MIN_VOXELS):
         rows = np.arange(len(scan.signal))
     # Sampling by position keeps the sample as it is when the mask gains or loses a voxel.
-    draw = np.flatnonzero(scan.mask)[rows] * (np.sqrt(5) - 1) / 2 % 1
-    signal = scan.signal[rows[draw * len(rows) < MAX_VOXELS]].astype(float)
-    signal = signal[np.isfinite(signal).all(axis=1)]
+    places = np.flatnonzero(scan.mask)
+    rows = rows[places[rows] * (np.sqrt(5) - 1) / 2 % 1 * len(rows) < MAX_VOXELS]
+    rows = rows[np.isfinite(scan.signal[rows]).all(axis=1)]
+    signal = scan.signal[rows].astype(float)
     means = scan.gradients.shell_means(signal)
     usable = (means > 0).all(axis=1) & (means[:, -1] < means[:, 0])
     if usable.sum() < MIN_VOXELS:
         raise InputError(
             f"The mask has {usable.sum()} voxels whose signal is positive and falls with b, and responses need at "
-            f"least {MIN_VOXELS}. Use a mask of the whole brain, or give responses from a scan with the same protocol."
+            f"least {MIN_VOXELS}. {REMEDY}"
         )
-    return signal[usable], means[usable]
+    return signal[usable], means[usable], np.transpose(np.unravel_index(places[rows[usable]], scan.mask.shape))
+
+
+def _bias_field(brightness: np.ndarray, position: np.ndarray, decay: np.ndarray, fa: np.ndarray) -> np.ndarray:
+    """(V,) the smooth part of the b=0 signal that the kind of tissue, told by decay and FA, does not explain."""
+    smooth = polynomials(position, len(position))
+    rate = decay.clip(*np.quantile(decay, [0.01, 0.99])) / np.median(decay)
+    design = np.c_[smooth, rate, rate**2, rate**3, fa, fa**2, fa * rate]
+    observed, weights = np.log(brightness), np.ones(len(design))
+    for _ in range(4):
+        weighted = design.T * weights
+        fit = np.linalg.lstsq(weighted @ design, weighted @ observed, rcond=1e-12)[0]
+        residual = np.abs(observed - design @ fit)
+        weights = 1 / (1 + (residual / max(3 * np.median(residual), 1e-3)) ** 2)
+    return np.exp(smooth @ fit[: smooth.shape[1]])
 
 
 def _otsu(values: np.ndarray) -> float:

@@ -39,7 +39,7 @@ def find_peaks(fods: np.ndarray, count: int = 4) -> tuple[np.ndarray, np.ndarray
 
 
 @cache
-def _tables() -> tuple[np.ndarray, ...]:
+def _tables() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The grid (384, 3), its neighbours (384, K), and SH -> amplitudes (45, 384) and -> Hessians (45, 28 x 6)."""
     grid = healpix.hemisphere()
     neighbours = np.argsort(-np.abs(grid @ grid.T), axis=1, kind="stable")[:, 1 : NEIGHBOURS + 1]

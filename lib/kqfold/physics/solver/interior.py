@@ -8,6 +8,8 @@ The ridge and the softness are those of `dwi2fod msmt_csd`, whose active-set met
 conditions. Mehrotra's predictor and corrector take much the same steps in every voxel, so voxels
 can share vector instructions; and they never meet the degenerate corners at which an active set
 cycles, such as a zero FOD with all 384 constraints active.
+
+numba's cache watches only a kernel's own file: touch this one after editing `lanes` or `linalg`.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -18,13 +20,13 @@ from numpy.typing import NDArray
 
 from kqfold import threads
 from kqfold.physics.solver.constraints import Constraints
-from kqfold.physics.solver.lanes import LANES, load, maximum, minimum, spread, store, zeros
+from kqfold.physics.solver.lanes import LANES, Lanes, load, maximum, minimum, spread, store, zeros
 from kqfold.physics.solver.linalg import BLOCK, Array, Sparse, at, factorise, kernel, multiply, pack, substitute
 
 RIDGE = 1e-10  # dwi2fod's norm_lambda: a share of the largest diagonal entry of H'H
 SOFTNESS = 1e-10  # dwi2fod's neg_lambda, which applies to whitened constraints of unit length
 TOLERANCE = 1e-4  # on the distance from the optimum; the bound that we test is far from tight
-MAX_STEPS = 100  # voxels take 10 to 40; every iterate is feasible, so one cut short is still usable
+MAX_STEPS = 100  # several times what a voxel takes; every iterate is feasible, so one cut short is still usable
 CHUNK = 512  # voxels a task
 
 
@@ -91,7 +93,7 @@ def _problem(model: Array, matrix: Array) -> Problem:
     start = (matrix >= 0).all(axis=0) / np.linalg.norm(model, axis=0).clip(1e-3)
     start /= np.linalg.norm(model @ start)
     slack = matrix @ start
-    multiplier = 0.1 / len(matrix) / slack
+    multiplier = 0.01 / len(matrix) / slack
     lower = normal[np.tril_indices(len(normal))]
     slack += softness * multiplier
     return Problem(model, pack(normal), lower, softness, eigenvalues[0], start, slack, multiplier, gain)
@@ -199,7 +201,7 @@ def _step(problem: Problem, limits: Constraints, work: Work) -> None:
 
 
 @kernel
-def _direction(problem: Problem, limits: Constraints, work: Work):  # type: ignore[no-untyped-def]
+def _direction(problem: Problem, limits: Constraints, work: Work) -> Lanes:
     """Newton's dx, ds and dz; `dz` enters as the wanted change in s z, times `inverse`.
 
     Returns the reciprocal of the step at which a slack or a multiplier would first reach zero.

@@ -13,13 +13,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 from numpy.typing import NDArray
 
 LANES = 8
+Lanes = Any  # for annotations: the type exists only in compiled code
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+intrinsic: Any = extending.intrinsic  # numba's own annotation counts the typing context as an argument
 
 
 class _LanesType(types.Type):
@@ -81,7 +83,7 @@ def _elementwise(emit: Callable[..., Any]) -> Callable[..., Any]:
 
         return _lanes(a, b), generate
 
-    return operation  # type: ignore[no-any-return]
+    return operation
 
 
 def _define(symbols: tuple[Any, ...], instruction: str) -> None:

@@ -11,7 +11,7 @@ from kqfold.physics.solver.lanes import load, maximum, spread, sqrt, store
 Array = NDArray[np.float64]
 BLOCK = 4
 # The kernels allocate nothing, so they run without numba's reference counting.
-kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 
 
 class Sparse(NamedTuple):
