@@ -22,8 +22,10 @@ Template = Annotated[
 @scan_command
 def tracts(files: ScanFiles, reading: Reading, out: Out, atlas: AtlasFolder = None, template: Template = None) -> None:
     """Tensors and ODFs along the 12 sensorimotor (SMATT) tracts."""
+    from kqfold.stages.fod import check_folder
     from kqfold.stages.tracts import extract_tracts, report_tracts
 
+    check_folder(out)
     with whole_folder(out) as scratch:
         say(extract_tracts(files, reading, Atlas(folder=atlas, template=template), scratch))
         report_tracts({files.dwi.name: scratch}, scratch / "report.html", f"kqfold tracts: {files.dwi.name}")

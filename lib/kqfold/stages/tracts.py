@@ -39,6 +39,7 @@ def extract_tracts(
             files.paths(),
             {"reading": reading, "atlas": atlas},
             Atlas=tracts.name,
+            Acquisition={"voxel_size": scan.grid.voxel_size, "shells": scan.gradients.shells[1:]},
             Units="um^2/ms",
             Registration={
                 "passed": extraction.quality.failure is None,

@@ -45,7 +45,7 @@ class TractAtlas:
         """(T * POSITIONS, ...): each place's weighted mean of `values` (N, ...)."""
         columns = values.reshape(len(values), -1).T
         means = [np.bincount(self.places, self.weights * column, len(self.tracts) * POSITIONS) for column in columns]
-        return np.stack(means, axis=-1).reshape(-1, *values.shape[1:])
+        return np.stack(means, axis=-1, dtype=float).reshape(-1, *values.shape[1:])
 
     def write(self, path: Path) -> None:
         """Save as one .npz file."""

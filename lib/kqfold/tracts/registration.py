@@ -6,6 +6,7 @@ there or only the field of view does, so a cut-off brain does not pull the templ
 
 import itertools
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import SimpleITK as sitk
@@ -26,6 +27,8 @@ LEAST_AFFINE_CORRELATION = 0.55  # a warp can flatter a wrong pose; twelve numbe
 LEAST_OVERLAP = 0.35
 SCALES = (0.6, 1.5)
 LARGEST_VOXEL = 8.0  # mm
+
+Pose = TypeVar("Pose", bound=sitk.Transform)
 
 
 @dataclass(frozen=True)
@@ -145,7 +148,9 @@ def _rotation(degrees: tuple[int, ...]) -> Floats:
     return np.asarray(pitch @ roll @ yaw)
 
 
-def _likely_poses(fa: Volume, known: Volume, template: Volume, centre: Floats, unit: float) -> list[sitk.Transform]:
+def _likely_poses(
+    fa: Volume, known: Volume, template: Volume, centre: Floats, unit: float
+) -> list[sitk.Similarity3DTransform]:
     """The best few of a grid of rigid maps from scan to template. The header's origin plays no part."""
     points, values = fa.points(known.data > 0), fa.data[known.data > 0]
     middle = points.mean(axis=0)
@@ -156,7 +161,7 @@ def _likely_poses(fa: Volume, known: Volume, template: Volume, centre: Floats, u
     targets = centre + unit * np.array(list(itertools.product([0], [-8, 0, 8], range(-20, 41, 10))))
     turned = (points[some] - middle) @ rotations.transpose(0, 2, 1)
     scores = np.stack([_correlation(template.at(turned + target, order=0), values[some]) for target in targets])
-    poses: list[sitk.Transform] = []
+    poses = []
     for index in np.argsort(-scores, axis=None, kind="stable")[:3]:
         target, turn = np.unravel_index(index, scores.shape)
         pose = sitk.Similarity3DTransform()
@@ -167,9 +172,7 @@ def _likely_poses(fa: Volume, known: Volume, template: Volume, centre: Floats, u
     return poses
 
 
-def _refine(
-    poses: list[sitk.Transform], fa: Volume, known: Volume, template: Volume, samples: int, step: float
-) -> sitk.Transform:
+def _refine(poses: list[Pose], fa: Volume, known: Volume, template: Volume, samples: int, step: float) -> Pose:
     """Improve each map from scan to template by gradient descent, from steps of `step` mm, and return the best."""
     fixed, moving, mask = fa.itk(), template.itk(), known.itk() > 0
     radius = fa.points(known.data > 0).var(axis=0).mean() ** 0.5
@@ -200,21 +203,21 @@ def _fit_affine(fa: Volume, known: Volume, template: Volume, centre: Floats, uni
     sigma, blurred = 4 * unit, template.blurred(4 * unit)
     near = Volume((known.blurred(sigma).data > 0.02).astype(np.float32), fa.affine)
     outline = Volume(fa.data * known.data, fa.affine).blurred(sigma)
-    starts: list[sitk.Transform] = []
+    starts = []
     for view, where in ((_blurred_within(fa, known, sigma), known), (outline, near)):
         pose = _refine(_likely_poses(view, where, blurred, centre, unit), view, where, blurred, 2000, 3 * unit)
         starts.append(sitk.AffineTransform(pose.GetMatrix(), pose.GetTranslation(), pose.GetCenter()))
-    pose = _refine(starts, _blurred_within(fa, known, 2 * unit), known, template.blurred(2 * unit), 8000, 1.5 * unit)
+    best = _refine(starts, _blurred_within(fa, known, 2 * unit), known, template.blurred(2 * unit), 8000, 1.5 * unit)
     to_template = np.eye(4)
-    to_template[:3, :3] = np.reshape(pose.GetMatrix(), (3, 3))
-    to_template[:3, 3] = pose.TransformPoint((0.0, 0.0, 0.0))
+    to_template[:3, :3] = np.reshape(best.GetMatrix(), (3, 3))
+    to_template[:3, 3] = best.TransformPoint((0.0, 0.0, 0.0))
     return np.linalg.inv(to_template)
 
 
 def _fit_shift(fa: Volume, known: Volume, template: Volume, affine: Floats) -> tuple[Volume, ...]:
     """The non-linear part, on the template's grid: demons at half resolution, then at full."""
     spacing = float(template.voxel_size[0])
-    field = None
+    field = sitk.Image([1, 1, 1], sitk.sitkVectorFloat64)  # no shift anywhere
     for fixed, iterations in ((template.regridded(2 * spacing), 25), (template, 12)):
         size = float(fixed.voxel_size[0])
         points = move(affine, fixed.lattice())
@@ -225,12 +228,10 @@ def _fit_shift(fa: Volume, known: Volume, template: Volume, affine: Floats) -> t
         moving *= (tissue * fixed.data).sum() / max(float((tissue * moving).sum()), 1e-6)
         # Where the scan is blind it is made to agree with the template, so that nothing pulls.
         images = [fixed.itk(), Volume(seen * moving + (1 - seen) * fixed.data, fixed.affine).itk()]
-        if field is not None:
-            images.append(sitk.Resample(field, images[0], useNearestNeighborExtrapolator=True))
         demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
         demons.SetNumberOfIterations(iterations)
         demons.SetMaximumRMSError(0)
         demons.SetStandardDeviations(max(1.2, WARP_SMOOTHNESS / size))
-        field = demons.Execute(*images)
+        field = demons.Execute(*images, sitk.Resample(field, images[0], useNearestNeighborExtrapolator=True))
     shift = sitk.GetArrayFromImage(field).T  # (3, X, Y, Z)
     return tuple(Volume(np.ascontiguousarray(component), template.affine) for component in shift)

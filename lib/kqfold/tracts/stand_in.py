@@ -13,6 +13,7 @@ from kqfold.tracts.settings import TRACTS
 from kqfold.tracts.volumes import Volume
 
 NAME = "stand-in (simulated, not SMATT)"
+_AVERAGING = 2.0  # mm of blur: a template is a mean of brains whose bundles do not quite coincide
 _CORE = 0.7  # like SMATT's, a mask holds the core of its bundle, in white matter
 
 
@@ -30,7 +31,7 @@ def stand_in_images() -> tuple[Volume, dict[str, Volume]]:
         core = np.zeros(len(anatomy.points), bool)
         core[voxels] = (occupancy > _CORE) & (anatomy.tissues[voxels, 0] > 0.5)
         masks[tract] = volume(core)
-    return volume(fractional_anisotropy(fit_tensors(scan.signal, scan.gradients))), masks
+    return volume(fractional_anisotropy(fit_tensors(scan.signal, scan.gradients))).blurred(_AVERAGING), masks
 
 
 def stand_in_atlas() -> TractAtlas:
