@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kqfold.data.files import setting
-from kqfold.data.gradients import Gradients
+from kqfold.data.grid import NEIGHBOUR_MM
 from kqfold.data.scan import Scan
 from kqfold.data.table import Table, axis_matrix
 from kqfold.data.tensors import as_tensors, design_matrix, log_signal
@@ -25,15 +25,15 @@ ORDERS = [
 ]
 
 _WORKING_MM = 2.5  # finer scans are thinned to about this spacing
-_NEIGHBOUR_MM = 6.0  # voxels further apart say nothing of each other
 _BLOCK_MM = 12.0  # blocks of this size count as independent evidence
 _MIN_BLOCKS = 20
-_WORST_CONDITION = 5.0  # past this, noise in the tensors has a shape of its own, which can pass for anatomy
 
 # Another order must win by this many standard errors, and by more the lower it scores: whole brains score 0.17 to
 # 0.19, while the anatomy in a thin slab can favour a wrong order by 5 standard errors at a score under 0.1.
 _CLEAR_Z = 4.5
 _CLEAR_Z_TIMES_SCORE = 0.7
+# With few directions, noise in the tensors has a shape of its own, which can pass for anatomy.
+_FEW_DIRECTIONS, _CLEAR_Z_WITH_FEW = 12, 7.0
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,13 @@ class Coherence:
 
     scores: np.ndarray  # (24,) correlation of the tensors with the field's lack of change
     z: np.ndarray  # (24,) the lead over the order as written, in standard errors
+    directions: int
 
     @property
     def is_against_table(self) -> bool:
         best = self.scores.argmax()
-        return bool(self.z[best] >= _CLEAR_Z and self.z[best] * self.scores[best] >= _CLEAR_Z_TIMES_SCORE)
+        needed = _CLEAR_Z_WITH_FEW if self.directions < _FEW_DIRECTIONS else _CLEAR_Z
+        return bool(self.z[best] >= needed and self.z[best] * self.scores[best] >= _CLEAR_Z_TIMES_SCORE)
 
 
 def check_axes(scan: Scan, table: Table) -> None:
@@ -70,8 +72,8 @@ def measure_coherence(scan: Scan, to_world: np.ndarray) -> Coherence | None:
     step[np.array(scan.mask.shape) < 8 * step] = 1
     rows = scan.unmask(np.arange(1, len(scan.signal) + 1))[:: step[0], :: step[1], :: step[2]]
     spacing = scan.grid.voxel_size * step
-    axes = [axis for axis in range(3) if spacing[axis] <= _NEIGHBOUR_MM and rows.shape[axis] >= 5]
-    if len(axes) < 2 or _condition(scan.gradients) > _WORST_CONDITION:
+    axes = [axis for axis in range(3) if spacing[axis] <= NEIGHBOUR_MM and rows.shape[axis] >= 5]
+    if len(axes) < 2:
         return None
 
     # Row 0 stands for everything outside the mask.
@@ -104,16 +106,8 @@ def measure_coherence(scan: Scan, to_world: np.ndarray) -> Coherence | None:
     evidence = -products @ np.array([np.kron(turn, turn).ravel() for turn in turns]).T  # (blocks, 24)
     lead = evidence - evidence[:, :1]
     scale = np.linalg.norm(change) * np.linalg.norm(tensors)
-    return Coherence(
-        evidence.sum(axis=0) / (scale + 1e-12), lead.mean(axis=0) * len(lead) ** 0.5 / (lead.std(axis=0) + 1e-12)
-    )
-
-
-def _condition(gradients: Gradients) -> float:
-    """How unevenly the directions measure a tensor: 1.6 when they are well spread."""
-    directions = gradients.directions[~gradients.b0]
-    strengths = np.linalg.svdvals(np.einsum("ni,nj->nij", directions, directions).reshape(-1, 9))
-    return float(strengths[0] / max(strengths[5], 1e-12))
+    z = lead.mean(axis=0) * len(lead) ** 0.5 / (lead.std(axis=0) + 1e-12)
+    return Coherence(evidence.sum(axis=0) / (scale + 1e-12), z, int(np.sum(~scan.gradients.b0)))
 
 
 def _shapes(scan: Scan, rows: np.ndarray) -> np.ndarray:

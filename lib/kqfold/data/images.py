@@ -159,6 +159,13 @@ def write_voxels(path: Path, values: np.ndarray, mask: np.ndarray, grid: Grid) -
     _write(path, volumes(), values.shape[1:], np.dtype(np.float32), grid)
 
 
+def write_volumes(path: Path, volumes: Iterable[np.ndarray], count: int, grid: Grid) -> None:
+    """Write `count` (X, Y, Z) volumes as they come, without holding them all."""
+    counted = zip(range(count), volumes, strict=True)
+    blocks = (np.ascontiguousarray(grid.to_stored(volume).T, np.float32) for _, volume in counted)
+    _write(path, blocks, (count,), np.dtype(np.float32), grid)
+
+
 def _write(path: Path, blocks: Iterable[np.ndarray], extra: tuple[int, ...], dtype: np.dtype, grid: Grid) -> None:
     header: Any = nib.Nifti1Header()
     header.set_data_dtype(dtype)

@@ -31,7 +31,7 @@ def brain_mask(b0: np.ndarray, weighted: np.ndarray, voxel_size: np.ndarray) -> 
 
     core = _solid_parts(small_both >= _bright_level(small_both), small_weighted, spacing)
     for _ in range(_ROUNDS):
-        b0_level, both_level = _local_levels([small_b0, small_both], core, spacing)
+        b0_level, both_level = local_levels([small_b0, small_both], core, spacing)
         core = _solid_parts(_is_brain(small_b0, small_both, b0_level, both_level), small_weighted, spacing)
 
     # The core lies a bridge's width inside the surface: go back out, at full resolution.
@@ -57,7 +57,7 @@ def _bright_level(image: np.ndarray) -> float:
     return min(level, float(values.max()))
 
 
-def _local_levels(images: list[np.ndarray], core: np.ndarray, spacing: np.ndarray) -> list[np.ndarray]:
+def local_levels(images: list[np.ndarray], core: np.ndarray, spacing: np.ndarray) -> list[np.ndarray]:
     """Each image's mean over the core near each voxel, tending to the whole core's far from it."""
     share, *totals = (
         ndimage.gaussian_filter(v * core, _LEVEL_MM / spacing, truncate=3) for v in (np.float32(1), *images)

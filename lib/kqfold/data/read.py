@@ -63,8 +63,14 @@ def read_dense(
     image, table = _open(files, reading)
     dense = image.dense(table.keep, box)
     for plane in dense:
-        plane[~np.isfinite(plane)] = 0
+        _finite(plane)
     return dense
+
+
+def read_volumes(files: ScanFiles, reading: Reading = DEFAULT_READING) -> Iterator[np.ndarray]:
+    """The (X, Y, Z) volumes of `read_dense`, one at a time."""
+    image, table = _open(files, reading)
+    return (image.volume(_finite(image.values(stored))) for stored in _kept(image, table))
 
 
 def read_mask(path: Path, grid: Grid) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -103,6 +109,11 @@ def _open(files: ScanFiles, reading: Reading) -> tuple[Image, Table]:
     return image, read_table(files, reading, image.grid.stored_affine, image.count)
 
 
+def _finite(values: np.ndarray) -> np.ndarray:
+    values[~np.isfinite(values)] = 0
+    return values
+
+
 def _kept(image: Image, table: Table) -> Iterator[np.ndarray]:
     return compress(image.stored_volumes(), table.keep)
 
@@ -118,10 +129,8 @@ def _make_mask(image: Image, gradients: Gradients, volumes: Iterable[np.ndarray]
     from kqfold.data.masking import brain_mask  # scipy.ndimage is slow to import
 
     sums = np.zeros((2, math.prod(image.grid.shape)))
-    with np.errstate(invalid="ignore"):
-        for stored, is_b0 in zip(volumes, gradients.b0, strict=True):
-            values = image.values(stored)
-            sums[0 if is_b0 else 1] += np.where(np.isfinite(values), values, 0)
+    for stored, is_b0 in zip(volumes, gradients.b0, strict=True):
+        sums[0 if is_b0 else 1] += _finite(image.values(stored))
     b0 = image.volume(sums[0] / gradients.b0.sum())
     weighted = image.volume(sums[1] / (~gradients.b0).sum())
     mask = brain_mask(b0, weighted, image.grid.voxel_size)

@@ -64,9 +64,7 @@ def read_table(files: ScanFiles, reading: Reading, affine: np.ndarray, volumes: 
         notes.append(
             f"Dropped {name_volumes(~keep)}: a high b with a zero vector is a derived image, such as the trace."
         )
-    if reading.gradient_axes != "check":
-        vectors = vectors @ axis_matrix(reading.gradient_axes).T
-    directions = vectors @ to_world.T
+    directions = _in_order(vectors, reading) @ to_world.T
     grouped = Gradients.of(bvals[keep], directions[keep])
     _check_shells(grouped, b_path)
     for shell in np.flatnonzero(grouped.counts[1:] < MIN_SHELL_VOLUMES) + 1:
@@ -86,6 +84,22 @@ def read_table(files: ScanFiles, reading: Reading, affine: np.ndarray, volumes: 
     return Table(gradients, keep, to_world, vector_path, tuple(notes))
 
 
+def read_scheme(bval: Path, bvec: Path, reading: Reading, affine: np.ndarray) -> Gradients:
+    """An FSL table that has no image yet, for one stored with this affine. It may be of any length, and lack b=0."""
+    bvals, vectors = _read_bvals(bval), _read_columns(bvec, 3)
+    if len(bvals) != len(vectors):
+        raise InputError(
+            f"{bval} has {len(bvals)} b-values, but {bvec} has {len(vectors)} vectors. Give a matching pair."
+        )
+    bvals, vectors, _ = _with_unit_vectors(_in_s_mm2(bvals, reading, bval), vectors, reading, bvec)
+    weighted = bvals > reading.b0_threshold
+    if (aimless := weighted & ~vectors.any(axis=1)).any():
+        raise InputError(
+            f"{bvec}: the vector of {name_volumes(aimless)} is zero, but its b is not. Give it a direction."
+        )
+    return Gradients.of(bvals * weighted, _in_order(vectors, reading) @ fsl_to_world(affine).T)
+
+
 def axis_matrix(order: str) -> np.ndarray:
     """(3, 3) matrix that rewrites a vector in an order such as `y,-x,z`."""
     words = order.split(",")
@@ -98,6 +112,10 @@ def name_volumes(flags: np.ndarray) -> str:
     listed = ", ".join(map(str, indices[:6]))
     more = f" and {len(indices) - 6} more" if len(indices) > 6 else ""
     return f"volume{'s' * (len(indices) > 1)} {listed}{more} (counting from 0)"
+
+
+def _in_order(vectors: np.ndarray, reading: Reading) -> np.ndarray:
+    return vectors if reading.gradient_axes == "check" else vectors @ axis_matrix(reading.gradient_axes).T
 
 
 def _read_rows(path: Path) -> list[list[float]]:
@@ -138,10 +156,11 @@ def _read_columns(path: Path, width: int) -> np.ndarray:
     """(N, width), whether the file has a row or a column for each volume."""
     rows = _read_rows(path)
     lengths = sorted({len(row) for row in rows})
+    # A square table is read as its own tool writes it: FSL's in columns, MRtrix3's in rows.
+    if len(lengths) == 1 and len(rows) == width and (width == 3 or lengths != [width]):
+        return np.array(rows).T
     if lengths == [width]:
         return np.array(rows)
-    if len(lengths) == 1 and len(rows) == width:
-        return np.array(rows).T
     raise InputError(
         f"{path} has {len(rows)} rows of {' or '.join(map(str, lengths[:4]))} numbers. It needs "
         f"{'x y z' if width == 3 else 'x y z b'} for each volume, as {width} rows or {width} "

@@ -1,0 +1,145 @@
+"""Gibbs removal by DIPY and rigid motion correction by SimpleITK, for raw scans. See also `denoise`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
+
+import numpy as np
+import SimpleITK as sitk
+from dipy.denoise.gibbs import gibbs_removal
+from scipy import ndimage
+
+from kqfold import threads
+from kqfold.data.gradients import Gradients
+from kqfold.data.grid import Grid
+from kqfold.data.masking import local_levels
+from kqfold.errors import InputError
+from kqfold.physics.motion import MIN_EXTENT_MM, contrast_bias, shows_motion
+
+_REGISTRATION_MM = 3.0  # volumes are thinned to about this spacing
+_BRIGHTEST = 2.5  # times the local level: eyes and fluid are clipped there
+_SAMPLES = 10_000  # points in the brain; mutual information takes five times as many
+_MARGIN_MM = 6.0  # around the brain, so that its edge takes part
+
+
+def remove_gibbs(dense: np.ndarray, mask: np.ndarray, grid: Grid) -> None:
+    """Remove ringing from (X, Y, Z, N) in place by subvoxel shifts (Kellner et al., 2016), in slices with brain."""
+    planes = np.moveaxis(dense, (grid.slice_axis, 3), (0, 1))
+
+    def clean(index: int) -> None:
+        planes[index] = gibbs_removal(np.ascontiguousarray(planes[index]), slice_axis=0)
+
+    with ThreadPoolExecutor(threads.available()) as pool:
+        list(pool.map(clean, np.unique(np.nonzero(mask)[grid.slice_axis])))
+
+
+def correct_motion(
+    dense: np.ndarray, mask: np.ndarray, grid: Grid, gradients: Gradients
+) -> tuple[Gradients, np.ndarray]:
+    """Move each volume of (X, Y, Z, N), in place, to where the head was in the first b=0 volume.
+
+    Returns the gradients as the head felt them, and (N, 4, 4) world transforms from that first pose to each volume's.
+    """
+    if not shows_motion(mask, grid):
+        raise InputError(
+            f"Motion correction needs {MIN_EXTENT_MM:g} mm of brain along each axis, in neighbouring slices, but the "
+            f"scan has {grid}. Remove motion from preprocess."
+        )
+    aligner = _Aligner(mask, grid)
+    poses = np.zeros((len(gradients), 4, 4))
+    with ThreadPoolExecutor(threads.available()) as pool:
+        # Contrast is alike within a shell, so its volumes go to their own mean, and only that mean to b=0's.
+        for shell in range(len(gradients.shells)):
+            members = np.flatnonzero(gradients.shell == shell)
+            volumes = aligner.flattened(dense, members)
+            found, mean = aligner.align_shell(volumes, gradients.select(members), pool)
+            poses[members] = [aligner.matrix(pose) for pose in found]
+            if shell == 0:
+                b0 = mean
+            else:
+                poses[members] = poses[members] @ aligner.matrix(aligner.register(b0, mean, np.zeros(6), alike=False))
+        poses = poses @ np.linalg.inv(poses[np.argmax(gradients.b0)])
+
+        def move(index: int) -> None:
+            if not np.allclose(poses[index], np.eye(4), atol=1e-6):
+                voxels = np.linalg.inv(grid.affine) @ poses[index] @ grid.affine
+                moved = ndimage.affine_transform(
+                    np.ascontiguousarray(dense[..., index]), voxels, order=3, mode="nearest"
+                )
+                dense[..., index] = np.maximum(moved, 0)
+
+        list(pool.map(move, range(len(gradients))))
+    return Gradients.of(gradients.bvals, np.einsum("nji,nj->ni", poses[:, :3, :3], gradients.directions)), poses
+
+
+class _Aligner:
+    """Rigid registration of the volumes of one scan. A pose is three angles and a shift, about the brain's centre."""
+
+    def __init__(self, mask: np.ndarray, grid: Grid) -> None:
+        self.grid = grid
+        self.step = np.maximum(_REGISTRATION_MM // grid.voxel_size, 1).astype(int)
+        self.centre = (grid.affine @ [*np.argwhere(mask).mean(axis=0), 1])[:3].tolist()
+        self.coarse = tuple(slice(None, None, n) for n in self.step)
+        self.spacing = grid.voxel_size * self.step
+        self.brain = mask[self.coarse]
+        self.region = self._image(
+            (ndimage.distance_transform_edt(~self.brain, self.spacing) <= _MARGIN_MM).astype("u1")
+        )
+
+    def flattened(self, dense: np.ndarray, members: np.ndarray) -> list[sitk.Image]:
+        """Some volumes over their local level: a coil's shading stays still while the head moves, and misleads."""
+        volumes = [ndimage.uniform_filter(dense[..., index], self.step)[self.coarse] for index in members]
+        [level] = local_levels([np.mean(volumes, axis=0)], self.brain, self.spacing)
+        return [self._image(np.clip(volume / level, 0, _BRIGHTEST).astype(np.float32)) for volume in volumes]
+
+    def align_shell(
+        self, volumes: list[sitk.Image], shell: Gradients, pool: ThreadPoolExecutor
+    ) -> tuple[np.ndarray, sitk.Image]:
+        """(n, 6) poses against the volumes' mean, and that mean. A second pass has a sharper mean to aim at."""
+        poses = np.zeros((len(volumes), 6))
+        for _ in range(2 if len(volumes) > 1 else 0):
+            poses = np.array(list(pool.map(self.register, repeat(self._mean(volumes, poses)), volumes, poses)))
+            poses -= contrast_bias(poses, shell)
+        return poses, self._mean(volumes, poses)
+
+    def register(self, fixed: sitk.Image, moving: sitk.Image, start: np.ndarray, alike: bool = True) -> np.ndarray:
+        """The pose that takes points of `fixed` to `moving`; by mutual information unless their contrast is alike."""
+        transform = self._transform(start)
+        method = sitk.ImageRegistrationMethod()
+        method.SetNumberOfWorkUnits(1)  # sums then come in one order, so results repeat
+        if alike:
+            method.SetMetricAsCorrelation()
+        else:
+            method.SetMetricAsMattesMutualInformation(32)
+        method.SetMetricFixedMask(self.region)
+        method.SetMetricSamplingStrategy(method.RANDOM)
+        method.SetMetricSamplingPercentage(min(1.0, _SAMPLES * (1 if alike else 5) / self.brain.sum()), seed=1)
+        method.SetInterpolator(sitk.sitkLinear)
+        method.SetOptimizerAsRegularStepGradientDescent(1.0, 0.02, 100, gradientMagnitudeTolerance=1e-12)
+        method.SetOptimizerScales([50.0**2] * 3 + [1.0] * 3)  # a radian moves a typical voxel 50 mm
+        method.SetInitialTransform(transform, inPlace=True)
+        method.Execute(fixed, moving)
+        return np.array(transform.GetParameters())
+
+    def matrix(self, pose: np.ndarray) -> np.ndarray:
+        """(4, 4) a pose as a world transform."""
+        transform, matrix = self._transform(pose), np.eye(4)
+        matrix[:3, :3] = np.reshape(transform.GetMatrix(), (3, 3))
+        matrix[:3, 3] = transform.TransformPoint((0.0, 0.0, 0.0))
+        return matrix
+
+    def _transform(self, pose: np.ndarray) -> sitk.Euler3DTransform:
+        return sitk.Euler3DTransform(self.centre, *pose[:3].tolist(), pose[3:].tolist())
+
+    def _mean(self, volumes: list[sitk.Image], poses: np.ndarray) -> sitk.Image:
+        first, *others = (
+            sitk.Resample(volume, self._transform(pose), useNearestNeighborExtrapolator=True)
+            for volume, pose in zip(volumes, poses, strict=True)
+        )
+        return sum(others, first) * (1 / len(volumes))
+
+    def _image(self, array: np.ndarray) -> sitk.Image:
+        image = sitk.GetImageFromArray(array.T)
+        image.SetSpacing(self.spacing.tolist())
+        image.SetDirection((self.grid.affine[:3, :3] / self.grid.voxel_size).ravel().tolist())
+        image.SetOrigin(self.grid.affine[:3, 3].tolist())
+        return image
