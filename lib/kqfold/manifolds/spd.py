@@ -56,34 +56,47 @@ class _Mean(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         points, mean, hessian = ctx.saved_tensors
         pull = _evaluate(spd_formulas.MEAN_ADJOINT, mean, gradient, hessian)[0]
-        return _evaluate(spd_formulas.LOG_GRADIENT, mean, points, pull / len(points))[0]
+        return _evaluate(spd_formulas.LOG[1], mean, points, pull / len(points))[0]
 
 
-def _pairwise(formula: Formula, derivative: Formula, base: Tensor, other: Tensor) -> tuple[Tensor, tuple[int, ...]]:
-    """The formula's planes for two arrays that broadcast, and the shape that they broadcast to."""
+def _paired(base: Tensor, other: Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
+    """The planes of two arrays of matrices, and the shape that they broadcast to."""
     other = torch.broadcast_tensors(base, other)[1]
     shape = other.shape[:-2]
     if base.ndim > 2 and base.shape[-3] == 1:  # a base shared along the last axis need not be copied
         base = base.expand(*shape[:-1], 1, 3, 3)
     else:
         base, other = base.expand_as(other).unsqueeze(-3), other.unsqueeze(-3)
-    return _Map.apply(formula, derivative, planes_of(base), planes_of(other)), shape
+    return planes_of(base), planes_of(other), shape
 
 
 class SPD(Manifold):
-    """Points are (..., 3, 3). Tangent vectors are symmetric matrices in the same axes and units."""
+    """Points are (..., 3, 3). Tangent vectors are symmetric matrices in the same axes and units.
+
+    With `longest_step`, Exp shortens long vectors smoothly to that length, and leaves short ones all but unchanged.
+    A stack of layers needs this: each exponentiates the one before, and MVVS squares it first, until float32 overflows.
+    """
 
     ndim = 2
 
+    def __init__(self, longest_step: float | None = None) -> None:
+        self.longest_step = longest_step
+
     def exp(self, base: Tensor, tangent: Tensor) -> Tensor:
-        return matrices_of(*_pairwise(spd_formulas.EXP, spd_formulas.EXP_GRADIENT, base, tangent))
+        anchors, vectors, shape = _paired(base, tangent)
+        if self.longest_step:
+            squared = _Map.apply(*spd_formulas.SQUARED_LENGTH, anchors, vectors)
+            vectors = vectors * (1 + (squared / self.longest_step**2).square()).sqrt().rsqrt()
+        return matrices_of(_Map.apply(*spd_formulas.EXP, anchors, vectors), shape)
 
     def log(self, base: Tensor, point: Tensor) -> Tensor:
-        return matrices_of(*_pairwise(spd_formulas.LOG, spd_formulas.LOG_GRADIENT, base, point))
+        anchors, points, shape = _paired(base, point)
+        return matrices_of(_Map.apply(*spd_formulas.LOG, anchors, points), shape)
 
     def dist(self, first: Tensor, second: Tensor) -> Tensor:
-        squared, shape = _pairwise(spd_formulas.SQUARED_DISTANCE, spd_formulas.SQUARED_DISTANCE_GRADIENT, first, second)
-        return squared[:, 0].T.reshape(shape).clamp_min(torch.finfo(squared.dtype).eps ** 2).sqrt()
+        anchors, points, shape = _paired(first, second)
+        squared = _Map.apply(*spd_formulas.SQUARED_DISTANCE, anchors, points)[:, 0].T.reshape(shape)
+        return squared.clamp_min(torch.finfo(squared.dtype).eps ** 2).sqrt()
 
     def project(self, base: Tensor, vector: Tensor) -> Tensor:
         return matrices_of(planes_of(vector.unsqueeze(-3)), vector.shape[:-2])
@@ -92,5 +105,6 @@ class SPD(Manifold):
         return matrices_of(_Mean.apply(planes_of(points)), points.shape[:-3])
 
     def weighted_logs(self, base: Tensor, points: Tensor, weights: Tensor) -> Tensor:
-        logs, shape = _pairwise(spd_formulas.LOG, spd_formulas.LOG_GRADIENT, base.unsqueeze(-3), points)
-        return matrices_of((weights @ logs.flatten(1)).unflatten(1, (6, -1)), (*shape[:-1], len(weights)))
+        anchors, members, shape = _paired(base.unsqueeze(-3), points)
+        sums = weights @ _Map.apply(*spd_formulas.LOG, anchors, members).flatten(1)
+        return matrices_of(sums.unflatten(1, (6, -1)), (*shape[:-1], len(weights)))

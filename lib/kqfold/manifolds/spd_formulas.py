@@ -122,6 +122,18 @@ def _squared_distance_gradient(given: Numbers) -> Numbers:
     return [*_as_planes(for_point), *_as_planes(compose(q, scale(-1, pull)))]
 
 
+def _squared_length(given: Numbers) -> Numbers:
+    whitened = congruence(cholesky(given[:6])[1], given[6:12])
+    return [dot(whitened, _as_planes(whitened))]
+
+
+def _squared_length_gradient(given: Numbers) -> Numbers:
+    metric = inverse(given[:6])
+    turn = product(rows(metric), rows(given[6:12]))
+    pair = congruence(rows(metric), given[6:12]), scale(-1, congruence(turn, metric))
+    return [entry for each in pair for entry in _as_planes(scale(2 * given[12], each))]
+
+
 def _weighted(given: Numbers) -> Numbers:
     return scale(given[6], given[:6])
 
@@ -162,10 +174,12 @@ def _mean_adjoint(given: Numbers) -> Numbers:
     return _as_planes(congruence(transpose(whiten), solved))
 
 
-LOG, LOG_GRADIENT = Formula(_log, 12, 6), Formula(_log_gradient, 18, 6, 6)
-EXP, EXP_GRADIENT = Formula(_exp, 12, 6), Formula(_exp_gradient, 18, 6, 6)
-SQUARED_DISTANCE = Formula(_squared_distance, 12, 1)
-SQUARED_DISTANCE_GRADIENT = Formula(_squared_distance_gradient, 13, 6, 6)
+# Each with the formula of its gradient.
+LOG = Formula(_log, 12, 6), Formula(_log_gradient, 18, 6, 6)
+EXP = Formula(_exp, 12, 6), Formula(_exp_gradient, 18, 6, 6)
+SQUARED_DISTANCE = Formula(_squared_distance, 12, 1), Formula(_squared_distance_gradient, 13, 6, 6)
+SQUARED_LENGTH = Formula(_squared_length, 12, 1), Formula(_squared_length_gradient, 13, 6, 6)
+
 NEWTON_TERMS, NEWTON_STEP = Formula(_newton_terms, 13, 0, 27), Formula(_newton_step, 33, 7)
 WEIGHTED_SUM, MEAN_ADJOINT = Formula(_weighted, 7, 0, 6), Formula(_mean_adjoint, 33, 6)
 

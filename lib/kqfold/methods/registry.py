@@ -19,8 +19,23 @@ METHODS = {
         "mvc": "volterra:MVCSphereConv",
         "sphereconv": "volterra:SphereConvAlone",
     },
-    "classify": {},
-    "upsample": {},
+    "classify": {
+        "logistic": "logistic:LogEuclideanLogistic",
+        "covariates": "covariates:CovariatesOnly",
+        "mvc-net": "mvc_net:MVCNet",
+        "mvvs-net": "mvvs_net:MVVSNet",
+        "tangent-net": "tangent_net:TangentNet",
+        "dti-manifoldnet": "dti_manifoldnet:DTIManifoldNet",
+        "odf-manifoldnet": "odf_manifoldnet:ODFManifoldNet",
+    },
+    "upsample": {
+        "lowres": "classical:Lowres",
+        "sh": "classical:SHInterpolation",
+        "pccnn": "pccnn:PCCNN",
+        "pccnn-bv": "pccnn:PCCNNBv",
+        "pccnn-sp": "pccnn:PCCNNSp",
+        "pccnn-bv-sp": "pccnn:PCCNNBvSp",
+    },
 }
 
 

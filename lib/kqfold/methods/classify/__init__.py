@@ -1,0 +1,1 @@
+"""Methods that tell patients from controls by their tracts."""

@@ -1,0 +1,8 @@
+"""Logistic regression on age, sex, site and the like, with no image: what a confound alone can score."""
+
+from kqfold.methods.classify.linear import Linear
+
+
+class CovariatesOnly(Linear):
+    label = "Covariates only"
+    reads = "covariates"

@@ -1,0 +1,53 @@
+"""DTI-ManifoldNet (Chakraborty et al., IPMI 2019), at the widths of its authors' code."""
+
+from itertools import pairwise
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from kqfold.layers.distance import Distances
+from kqfold.layers.wfm import WeightedMean
+from kqfold.manifolds.base import Manifold
+from kqfold.manifolds.spd import SPD
+from kqfold.methods.classify.neural import NeuralClassifier, ScoreNetwork
+from kqfold.methods.registry import Size
+from kqfold.training.recipe import Recipe
+
+# The small size is narrower. Both have the same windows.
+CHANNELS = {"paper": (1, 4, 8, 16, 16, 8), "small": (1, 2, 2, 2, 4, 4)}
+WINDOWS = 3, 3, 3, 2, 2
+
+
+class ManifoldNet(ScoreNetwork):
+    """Weighted Fréchet means over the image of tracts by positions, then squared distances and two linear maps."""
+
+    def __init__(
+        self, manifold: Manifold, size: Size, shape: tuple[int, ...], hidden: int, activation: bool = False
+    ) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        for (before, after), window in zip(pairwise(CHANNELS[size]), WINDOWS, strict=True):
+            # A window stops short of leaving one point, whose distance to its own mean would say nothing.
+            kernel = min(window, shape[0]), max(min(window, shape[1] - 1), 1)
+            self.layers.append(WeightedMean(manifold, before, after, kernel, activation))
+            shape = tuple(length - width + 1 for length, width in zip(shape, kernel, strict=True))
+        self.head = nn.Sequential(
+            Distances(manifold, by_channel=True, squared=True),
+            nn.Linear(shape[0] * shape[1] * CHANNELS[size][-1], hidden),
+            nn.Linear(hidden, 2),
+        )
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.head(self.layers(points.unsqueeze(3))).diff()[:, 0]
+
+
+class DTIManifoldNet(NeuralClassifier):
+    label = "DTI-ManifoldNet"
+    recipes: ClassVar = {
+        "small": Recipe(epochs=40, batch=8, learning_rate=0.02),
+        "paper": Recipe(epochs=150, batch=2, learning_rate=5e-5, schedule="constant"),
+    }
+
+    def __init__(self, size: Size, tracts: int, positions: int) -> None:
+        super().__init__(size)
+        self.network = ManifoldNet(SPD(), size, (tracts, positions), hidden=128)

@@ -1,0 +1,59 @@
+"""What the networks share: their loss, their batches, and how a decision is traced to its inputs."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from kqfold.methods.classify.base import Classifier, balancing_weights
+from kqfold.training.loop import fit
+from kqfold.training.network import Arrays, Batch, Network
+
+SCANS_AT_ONCE = 16
+PATH_STEPS = 4  # Gauss-Legendre nodes of the integrated gradients
+
+
+class ScoreNetwork(Network):
+    """`forward` takes inputs (B, T, P, ...) to log odds (B,)."""
+
+    def loss(self, batch: Batch) -> Tensor:
+        return binary_cross_entropy_with_logits(self(batch["inputs"]), batch["labels"], batch["weights"])
+
+
+class NeuralClassifier(Classifier):
+    """Trains for its recipe's epochs and keeps the last weights: a small cohort can spare no one for validation."""
+
+    network: ScoreNetwork
+
+    def learn(self, inputs: np.ndarray, labels: np.ndarray) -> None:
+        steps = math.ceil(len(labels) / self.recipe.batch)
+        targets, weights = labels.astype(np.float32), balancing_weights(labels).astype(np.float32)
+
+        def batches(random: np.random.Generator) -> Iterator[Arrays]:
+            for chosen in np.array_split(random.permutation(len(labels)), steps):
+                yield {"inputs": inputs[chosen], "labels": targets[chosen], "weights": weights[chosen]}
+
+        self.facts["history"] = fit(self.network, self.recipe, batches, steps)
+
+    def _placed(self, inputs: np.ndarray) -> tuple[Tensor, ...]:
+        return torch.from_numpy(inputs).to(self.network.device).split(SCANS_AT_ONCE)
+
+    @torch.no_grad()
+    def log_odds(self, inputs: np.ndarray) -> np.ndarray:
+        return torch.cat([self.network(part) for part in self._placed(inputs)]).cpu().double().numpy()
+
+    def shares(self, inputs: np.ndarray) -> np.ndarray:
+        """Integrated gradients from the typical scan. The straight path stays among valid tensors, and valid ODFs."""
+        (typical,) = self._placed(self.typical[None])
+        nodes, weights = np.polynomial.legendre.leggauss(PATH_STEPS)
+        parts = []
+        for part in self._placed(inputs):
+            slope = torch.zeros_like(part)
+            for node, weight in zip(nodes.tolist(), weights.tolist(), strict=True):
+                between = typical.lerp(part, (node + 1) / 2).requires_grad_()
+                slope += weight / 2 * torch.autograd.grad(self.network(between).sum(), between)[0]
+            parts.append((slope * (part - typical)).flatten(3).sum(-1))
+        return torch.cat(parts).cpu().numpy()

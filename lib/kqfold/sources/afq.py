@@ -1,0 +1,117 @@
+"""A cohort of tract profiles in AFQ's long form, `nodes.csv`: one row for each subject, tract and node."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from kqfold.errors import InputError
+from kqfold.sources.base import Cohort, Entry
+from kqfold.tables import Row, bare_label, read_subjects, read_table, some
+from kqfold.tracts.profiles import Profiles
+
+ATLAS = "AFQ tract profiles"
+KEYS = "subjectid", "tractid", "nodeid"
+UNITS = {"µm²/ms": 1.0, "mm²/s": 1e3, "m²/s": 1e9}
+PLAUSIBLE = 0.1, 5.0  # median diffusivity in µm²/ms
+MOST_TENSORS = 20_000_000
+
+
+class AFQCohort(Cohort):
+    source: Literal["afq"]
+    nodes: Path
+    subjects: Path  # one row a subject: its ID, and its group, age, sex, site and family where known
+
+    @model_validator(mode="after")
+    def _no_images(self) -> Self:
+        if unused := self.model_fields_set & {"preprocess", "reading"}:
+            raise ValueError(f"an afq cohort holds no scans: remove {some(sorted(unused))}")
+        return self
+
+    def entries(self, folder: Path, offline: bool = False) -> list[Entry]:
+        """One for each subject. Sessions show only in the nodes, which are too many to read at every start."""
+        if not self.nodes.is_file():
+            raise InputError(f"{self.nodes} does not exist. Set `nodes` to AFQ's nodes.csv.")
+        return [Entry(subject, None, attributes=row) for subject, row in read_subjects(self.subjects).items()]
+
+    def profiles(self) -> list[tuple[Entry, Profiles]]:
+        scans = read_nodes(self.nodes)
+        table = read_subjects(self.subjects, expected={entry.subject for entry, _ in scans})
+        if absent := sorted(set(table) - {entry.subject for entry, _ in scans}):
+            raise InputError(f"{self.nodes} has no rows for {some(absent)}. Remove them from {self.subjects}.")
+        return [(replace(entry, attributes=table[entry.subject]), profiles) for entry, profiles in scans]
+
+
+def read_nodes(path: Path) -> list[tuple[Entry, Profiles]]:
+    """Each subject's or session's tensors diag(AD, RD, RD). A node with no row, or no positive values, is missing."""
+    rows = read_table(path, key=KEYS[1:])
+    for key in KEYS:
+        if not rows or any(key not in row for row in rows):
+            raise InputError(f"{path}: every row needs a subjectID, tractID and nodeID, and {key} is missing.")
+    scans = [(bare_label(row["subjectid"]), bare_label(row.get("sessionid", ""), "ses")) for row in rows]
+    names = sorted(set(scans))
+    tracts, tract = np.unique([row["tractid"] for row in rows], return_inverse=True)
+    node = _node_indices(path, rows)
+    shape = len(names), len(tracts), int(node.max()) + 1
+    if np.prod(shape, dtype=float) > MOST_TENSORS:
+        raise InputError(f"{path} spans {shape} scans, tracts and nodes, over {MOST_TENSORS} in all. Check nodeID.")
+    order = {name: index for index, name in enumerate(names)}
+    places = np.ravel_multi_index(([order[scan] for scan in scans], tract, node), shape)
+    if (counts := np.bincount(places)[places]).max() > 1:
+        doubled = ", ".join(rows[counts.argmax()][key] for key in KEYS)
+        raise InputError(f"{path} has several rows for {doubled}. Remove one, or add a sessionID column.")
+
+    values = np.full((*shape, 2), np.nan, np.float32)
+    values.reshape(-1, 2)[places] = _diffusivities(path, rows)
+    tensors = values[..., [0, 1, 1], None] * np.eye(3, dtype=np.float32)
+    sessions = defaultdict(list)
+    for subject, session in names:
+        sessions[subject].append(session)
+    several = any(len(each) > 1 for each in sessions.values())  # pyAFQ calls a lone session "unknown"
+    return [
+        (Entry(subject, None, (several and session) or None), Profiles(tuple(tracts.tolist()), field, atlas=ATLAS))
+        for (subject, session), field in zip(names, tensors, strict=True)
+    ]
+
+
+def _column(path: Path, rows: list[Row], name: str) -> np.ndarray | None:
+    """The numbers under a heading, or under pyAFQ's form of it."""
+    for heading in (name, f"dti_{name}", f"dki_{name}"):
+        if any(heading in row for row in rows):
+            try:
+                return np.array([float(row.get(heading, "nan").replace(",", ".")) for row in rows])
+            except ValueError as error:
+                raise InputError(f"{path}, column {heading}: {error}. Leave a missing value empty.") from None
+    return None
+
+
+def _node_indices(path: Path, rows: list[Row]) -> np.ndarray:
+    """Nodes may count from 0 or from 1."""
+    nodes = np.asarray(_column(path, rows, "nodeid"))
+    if not ((nodes == nodes.round()) & (np.abs(nodes) < MOST_TENSORS)).all():
+        raise InputError(f"{path}: nodeID must be a whole number that counts along the tract.")
+    return (nodes - nodes.min()).astype(int)
+
+
+def _diffusivities(path: Path, rows: list[Row]) -> np.ndarray:
+    """(rows, 2): AD and RD in µm²/ms."""
+    axial, radial = _column(path, rows, "ad"), _column(path, rows, "rd")
+    if axial is None or radial is None:
+        fa, md = _column(path, rows, "fa"), _column(path, rows, "md")
+        if fa is None or md is None:
+            raise InputError(f"{path} needs the columns ad and rd, or fa and md, to make tensors of.")
+        if np.nanmedian(fa) > 1:
+            raise InputError(f"{path}: the median fa is {np.nanmedian(fa):g}. Scale it to lie between 0 and 1.")
+        fa = np.where((fa >= 0) & (fa < 1), fa, np.nan)
+        excess = fa / np.sqrt(3 - 2 * fa**2)  # of the one cylindrical tensor with this FA and MD
+        axial, radial = md * (1 + 2 * excess), md * (1 - excess)
+    values = np.stack([axial, radial], 1)
+    usable = (np.isfinite(values) & (values > 0)).all(1)
+    median = np.median(values[usable]) if usable.any() else 0.0
+    for factor in UNITS.values():
+        if PLAUSIBLE[0] < median * factor < PLAUSIBLE[1]:
+            return np.where(usable[:, None], values * factor, np.nan)
+    raise InputError(f"{path}: the median diffusivity is {median:g}. Give diffusivities in {', '.join(UNITS)}.")

@@ -1,0 +1,1 @@
+"""Patients against controls: the data, splits and scores."""

@@ -1,0 +1,74 @@
+"""From each scan's profiles and its row of the subject table to a study's dataset."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kqfold.errors import InputError
+from kqfold.sources.base import Entry
+from kqfold.tables import some
+from kqfold.tasks.classify.dataset import Dataset, Description, Member
+from kqfold.tasks.classify.labels import choose_covariates, read_labels
+from kqfold.tasks.classify.profiles import conform
+from kqfold.tasks.classify.settings import ClassifyStudy
+from kqfold.tasks.classify.splits import rounds
+from kqfold.tracts.profiles import Profiles
+
+
+@dataclass(frozen=True)
+class Extracted:
+    entry: Entry
+    profiles: Profiles
+    acquisition: Mapping[str, Any] = field(default_factory=dict)  # voxel_size and shells, where there was a scan
+
+
+def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extracted] = ()) -> Dataset:
+    """`test` holds the scans of the study's separate test cohort. Whoever is left out is named in the notes."""
+    first = scans[0].profiles
+    tracts, positions = study.tracts or first.tracts, study.positions or first.tensors.shape[1]
+    labels = read_labels([scan.entry for scan in scans], study.label, study.patients, study.controls)
+    members, kept, notes = [], [], []
+    for external, cohort in enumerate([scans, test] if test else [scans]):
+        known = read_labels([scan.entry for scan in cohort], study.label, labels.patients, labels.controls)
+        if known.left_out:
+            notes.append(f"Left out, as neither {labels.patients} nor {labels.controls}: {some(known.left_out, 30)}.")
+        for scan in (scan for scan in cohort if scan.entry.subject in known.of):
+            entry, profiles = scan.entry, conform(scan.profiles, tracts, positions)
+            if (coverage := profiles.covered.mean()) < study.least_coverage:
+                notes.append(
+                    f"Left out: {entry.stem} covers {coverage:.0%} of the positions. {' '.join(profiles.flags)}"
+                )
+                continue
+            patient, attributes = known.of[entry.subject], dict(entry.attributes)
+            members.append(Member(entry.stem, entry.subject, entry.family, patient, attributes, bool(external)))
+            kept.append(profiles)
+    if len({member.patient for member in members if not member.external}) < 2:
+        raise InputError(f"Too few scans cover the tracts to compare two groups. {' '.join(notes[:5])}")
+    if test and not any(member.external for member in members):
+        raise InputError(f"No scan of the test cohort covers the tracts. {' '.join(notes[-5:])}")
+    for scheme in study.schemes:
+        drawn = rounds(members, scheme, study.folds, study.repeats, study.seed)
+        if not drawn and any("site" in member.attributes for member in members):
+            notes.append("No leave-one-site-out: without one of the sites, too few of a group remain to train on.")
+
+    arrays = {"tensors": np.array([profiles.tensors for profiles in kept], np.float32)}
+    if all(profiles.odfs is not None for profiles in kept):
+        arrays["odfs"] = np.array([profiles.odfs for profiles in kept], np.float32)
+    origin = {"atlas": first.atlas, "atlas_settings": study.atlas.model_dump(mode="json"), **_acquisitions(scans)}
+    covariates = choose_covariates([scan.entry for scan in scans], study.covariates)
+    about = Description(members, list(kept[0].tracts), labels.patients, labels.controls, covariates, origin, notes)
+    dataset = Dataset(about, arrays)
+    if covariates:
+        dataset.inputs("covariates")  # refuses an age that is no number, before any training
+    return dataset
+
+
+def _acquisitions(scans: Iterable[Extracted]) -> dict[str, list[float]]:
+    """The voxel sizes and b-values that occur."""
+    known = [scan.acquisition for scan in scans if scan.acquisition]
+    return {
+        "voxel_sizes": sorted({round(float(np.cbrt(np.prod(each["voxel_size"]))), 2) for each in known}),
+        "shells": sorted({round(shell, -1) for each in known for shell in each["shells"]}),
+    }
