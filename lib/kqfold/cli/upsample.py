@@ -1,0 +1,43 @@
+"""`kqfold upsample`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kqfold.cli.options import Device, Out, say, scan_command
+from kqfold.data.files import Reading, ScanFiles
+from kqfold.errors import InputError
+from kqfold.tasks.upsample.targets import DIRECTIONS, MAX_DIRECTIONS, Targets
+
+
+@scan_command
+def upsample(
+    files: ScanFiles,
+    reading: Reading,
+    out: Out,
+    model: Annotated[Path | None, typer.Option(help="A model folder from an upsample study.")] = None,
+    to_bval: Annotated[Path | None, typer.Option(help="FSL b-values of the volumes to predict.")] = None,
+    to_bvec: Annotated[Path | None, typer.Option(help="Their FSL vectors, in the axes of the scan's own.")] = None,
+    directions: Annotated[
+        int | None,
+        typer.Option(
+            min=7,
+            max=MAX_DIRECTIONS,
+            help=f"With no --to-bval, fill each shell up to this many. Default: {DIRECTIONS}.",
+        ),
+    ] = None,
+    device: Device = "cpu",
+) -> None:
+    """Predict the signal in more directions and shells. Measured volumes come first, as they were."""
+    if model is None:
+        raise InputError(
+            "Name a trained model with --model. An upsample study, such as examples/upsample.yaml, "
+            "writes them under results/studies/<study>/models."
+        )
+    if (to_bval is None) != (to_bvec is None) or (to_bval and directions):
+        raise InputError("Name the targets with both --to-bval and --to-bvec, or with --directions alone.")
+    from kqfold.stages.upsample import upsample
+
+    say(upsample(files, out, model, Targets(to_bval=to_bval, to_bvec=to_bvec, directions=directions), reading, device))
+    say([f"Wrote {out / 'dwi.nii.gz'}"])

@@ -1,0 +1,1 @@
+"""Methods that predict the signal in directions and shells that were not measured."""

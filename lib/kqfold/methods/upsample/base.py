@@ -1,0 +1,66 @@
+"""What an upsampling method must do, and how a scan is cut into problems of one shell in and one out."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from kqfold.data.gradients import Gradients
+from kqfold.data.scan import Scan
+from kqfold.data.tensors import design_matrix
+from kqfold.errors import InputError
+from kqfold.methods.base import Method
+
+
+def shell_ratio(first: float | np.ndarray, second: float | np.ndarray) -> np.ndarray:
+    """How far apart b-values lie: the larger over the smaller."""
+    return np.maximum(first, second) / np.minimum(first, second)
+
+
+def usable_shells(gradients: Gradients) -> list[int]:
+    """The shells that have six directions in general position, the fewest that show how a voxel is oriented."""
+    return [
+        shell
+        for shell in range(1, len(gradients.shells))
+        if np.linalg.matrix_rank(design_matrix(gradients.select(np.isin(gradients.shell, (0, shell)))), rtol=1e-4) == 7
+    ]
+
+
+class Upsampler(Method):
+    """Subclasses define `predict_shell`."""
+
+    task = "upsample"
+    predicts: ClassVar[bool] = True  # false for the row that scores the measured volumes alone
+
+    def predict_shell(self, scan: Scan, targets: Gradients, region: np.ndarray) -> np.ndarray:
+        """(R, T): one shell's targets in the R voxels of `region`, from a scan of b=0 and one shell."""
+        raise NotImplementedError
+
+    def unfamiliarity(self, b_in: float, b_out: float) -> float:
+        """Of the measured shells, the one for which this is least serves a target shell."""
+        return float(shell_ratio(b_in, b_out))
+
+    def check(self, scan: Scan, targets: Gradients) -> list[str]:
+        """Warnings about what is unusual in a request. One that can't be served raises InputError."""
+        list(self.problems(scan.gradients, targets))
+        return []
+
+    def problems(self, measured: Gradients, targets: Gradients) -> Iterator[tuple[int, int]]:
+        """For each target shell: the measured shell that serves it, and itself."""
+        if not (usable := usable_shells(measured)):
+            raise InputError(
+                f"The scan has {measured}. Upsampling needs 6 different directions on one shell, "
+                "not all on one plane or cone. Give a scan that has them."
+            )
+        for shell, b_out in enumerate(targets.shells[1:], 1):
+            yield min(usable, key=lambda source: self.unfamiliarity(measured.shells[source], b_out)), shell
+
+    def predict(self, scan: Scan, targets: Gradients, region: np.ndarray | None = None) -> np.ndarray:
+        """(R, T) float32: the signal at diffusion-weighted targets, in the mask or a region (X, Y, Z) of it."""
+        region = scan.mask if region is None else region
+        predicted = np.zeros((np.count_nonzero(region), len(targets)), np.float32)
+        for source, shell in self.problems(scan.gradients, targets):
+            wanted = targets.shell == shell
+            measured = scan.select(np.isin(scan.gradients.shell, (0, source)))
+            predicted[:, wanted] = self.predict_shell(measured, targets.select(wanted), region)
+        return predicted.clip(min=0, out=predicted)

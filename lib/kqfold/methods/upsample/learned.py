@@ -1,0 +1,104 @@
+"""What all trained upsamplers share: prediction in tiles, and knowing what they were trained on."""
+
+import numpy as np
+import torch
+from pydantic import ValidationError
+
+from kqfold.data.gradients import Gradients
+from kqfold.data.scan import Scan
+from kqfold.errors import InputError
+from kqfold.methods.upsample.base import Upsampler, shell_ratio
+from kqfold.methods.upsample.patches import Layout, Normalisation, Patch, bounds, sample, tiles
+from kqfold.settings import Settings
+from kqfold.training.network import Network
+
+FAR = 1.15  # b-values further apart than this ratio earn a warning
+TOO_FAR = 2.5  # and a measured shell this far from every trained one is refused
+UNUSUAL_VOXEL = 1.35
+
+
+class Experience(Settings):
+    """What a model was trained on. It is saved with the model."""
+
+    shell_pairs: tuple[tuple[float, float], ...]  # b in, b out
+    directions: tuple[int, int]  # fewest and most inputs
+    voxel_size: tuple[float, float]  # smallest and largest, in mm, as the side of a cube of that volume
+    normalisation: Normalisation
+
+
+class LearnedUpsampler(Upsampler):
+    """Subclasses set `network`, whose forward pass takes a batch of `arrays` to (B, T, X, Y, Z).
+
+    In training the batch also holds `truth` (B, T, X, Y, Z).
+    """
+
+    network: Network
+    halo: int  # voxels of context on each side of a prediction
+
+    def arrays(self, patch: Patch) -> dict[str, np.ndarray]:
+        """What the network reads of one patch."""
+        raise NotImplementedError
+
+    def tile_side(self, inputs: int, targets: int) -> int:
+        """Voxels along a tile, less its halo."""
+        return 24
+
+    @property
+    def experience(self) -> Experience:
+        try:
+            return Experience.model_validate(self.facts.get("experience"))
+        except ValidationError as error:
+            raise InputError(
+                f"The model.json of this {self.label} does not say what it was trained on. "
+                "Copy the model again, or train one in an upsample study."
+            ) from error
+
+    def unfamiliarity(self, b_in: float, b_out: float) -> float:
+        # The nearest shell, unless training never went from there to here.
+        strangeness = shell_ratio(np.array(self.experience.shell_pairs), np.array([b_in, b_out])).max(axis=1).min()
+        return float(100 * (strangeness > FAR) + super().unfamiliarity(b_in, b_out))
+
+    def check(self, scan: Scan, targets: Gradients) -> list[str]:
+        known, notes = self.experience, []
+        pairs = np.array(known.shell_pairs)
+        trained = ", ".join(f"b={b_in:.0f} to {b_out:.0f}" for b_in, b_out in pairs)
+        for source, shell in self.problems(scan.gradients, targets):
+            b_in, b_out, count = scan.gradients.shells[source], targets.shells[shell], scan.gradients.counts[source]
+            ratios = shell_ratio(pairs, np.array([b_in, b_out]))
+            if ratios[:, 0].min() > TOO_FAR:
+                raise InputError(
+                    f"The model can't serve a shell measured at b={b_in:.0f}: it was trained on {trained}. "
+                    "Train one whose input_shells are near the scan's."
+                )
+            if ratios.max(axis=1).min() > FAR:
+                notes.append(
+                    f"Warning: predicting b={b_out:.0f} from b={b_in:.0f} is far from the model's training "
+                    f"({trained}). Don't trust that shell without checking it."
+                )
+            if not known.directions[0] <= count <= known.directions[1]:
+                notes.append(
+                    f"Warning: the scan has {count} directions at b={b_in:.0f}, and the model was trained on "
+                    f"{known.directions[0]} to {known.directions[1]}."
+                )
+        size, (smallest, largest) = np.cbrt(scan.grid.voxel_size.prod()), known.voxel_size
+        if not smallest / UNUSUAL_VOXEL <= size <= largest * UNUSUAL_VOXEL:
+            notes.append(
+                f"Warning: the scan has {scan.grid}, and the model was trained on voxels of "
+                f"{smallest:.3g} to {largest:.3g} mm."
+            )
+        return list(dict.fromkeys(notes))
+
+    @torch.inference_mode()
+    def predict_shell(self, scan: Scan, targets: Gradients, region: np.ndarray) -> np.ndarray:
+        table, layout = scan.gradients, Layout.of(scan.mask, scan.grid.voxel_size)
+        scale = self.experience.normalisation.scale(sample(scan.signal)[:, ~table.b0])
+        wanted = region[bounds(scan.mask)]
+        places = np.cumsum(wanted).reshape(wanted.shape) - 1
+        predicted = np.empty((np.count_nonzero(wanted), len(targets)), np.float32)
+        for box, tile in tiles(wanted, self.tile_side(table.counts[1], len(targets)), self.halo):
+            patch = layout.patch(layout.cut(scan.signal, box, np.arange(len(table))) / scale, box, table, targets)
+            batch = self.network.place({key: array[None] for key, array in self.arrays(patch).items()})
+            output = self.network(batch)[0].cpu().numpy()
+            inside = wanted[box][tile]
+            predicted[places[box][tile][inside]] = output[:, *tile][:, inside].T * scale
+        return predicted

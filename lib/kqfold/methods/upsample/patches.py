@@ -1,0 +1,105 @@
+"""What a network sees of a scan: a box of voxels, built the same way in training and in prediction."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from kqfold.data.gradients import Gradients
+from kqfold.settings import Settings
+
+Box = tuple[slice, ...]
+
+SAMPLE_VOXELS = 4000
+NEIGHBOUR_LIMIT = 2.1  # voxels this many times further apart than along the finest axis are not neighbours
+
+
+class Normalisation(Settings):
+    """How intensities are scaled. It is saved with a model."""
+
+    percentile: float = 99.0
+    shells: tuple[float, ...] = (1000.0,)  # rising
+    levels: tuple[float, ...] = (1.0,)  # that percentile of each shell in training, relative to the first
+
+    def scale(self, measured: np.ndarray) -> float:
+        """A scan's unit of intensity, from a `sample` (V, Q) of its measured volumes and no others."""
+        return max(float(np.percentile(measured, self.percentile)), 1e-12)
+
+    def ratio(self, b_in: float, b_out: float) -> float:
+        """The level of a shell that was not measured, over that of one that was."""
+        level_in, level_out = np.interp([b_in, b_out], self.shells, self.levels)
+        return float(level_out / level_in)
+
+
+def sample(signal: np.ndarray) -> np.ndarray:
+    """Rows of (V, N) from all over the brain: enough for a percentile."""
+    return signal[:: len(signal) // SAMPLE_VOXELS + 1]
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """One shell's measurements in a box, in the scan's unit of intensity, and what is wanted there."""
+
+    b0: np.ndarray  # (X, Y, Z), zero outside the mask
+    signal: np.ndarray  # (Q, X, Y, Z)
+    mask: np.ndarray  # (X, Y, Z) bool
+    position: np.ndarray  # (3, X, Y, Z) from 0 to 1 across the brain
+    connected: np.ndarray  # (3,) whether voxels are neighbours along each axis
+    inputs: Gradients
+    targets: Gradients
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where the rows of a scan's signal lie, within the mask's bounding box."""
+
+    rows: np.ndarray  # (X, Y, Z) each voxel's row, -1 outside the mask
+    connected: np.ndarray  # (3,)
+
+    @classmethod
+    def of(cls, mask: np.ndarray, voxel_size: np.ndarray) -> "Layout":
+        inside = mask[bounds(mask)]
+        rows = np.full(inside.shape, -1, np.int32)
+        rows[inside] = np.arange(np.count_nonzero(inside))
+        return cls(rows, voxel_size < NEIGHBOUR_LIMIT * voxel_size.min())
+
+    def cut(self, signal: np.ndarray, box: Box, volumes: np.ndarray) -> np.ndarray:
+        """(len(volumes), X, Y, Z) of a (V, N) signal, zero outside the mask."""
+        rows = self.rows[box]
+        values = np.ascontiguousarray(signal[rows.ravel()][:, volumes].T).reshape(-1, *rows.shape)
+        return values * (rows >= 0)
+
+    def patch(self, measured: np.ndarray, box: Box, table: Gradients, targets: Gradients) -> Patch:
+        """The patch of scaled volumes (N, X, Y, Z) that were cut from `box`: some of b=0, the rest of one shell."""
+        axes = [(np.arange(n, dtype=np.float32)[part] + 0.5) / n for n, part in zip(self.rows.shape, box, strict=True)]
+        return Patch(
+            b0=measured[table.b0].mean(axis=0),
+            signal=measured[~table.b0],
+            mask=self.rows[box] >= 0,
+            position=np.stack(np.meshgrid(*axes, indexing="ij")),
+            connected=self.connected,
+            inputs=table.select(~table.b0),
+            targets=targets,
+        )
+
+
+def bounds(mask: np.ndarray) -> Box:
+    """The smallest box that holds a mask."""
+    spans = (np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
+    return tuple(slice(span[0], span[-1] + 1) for span in spans)
+
+
+def tiles(wanted: np.ndarray, side: int, halo: int) -> Iterator[tuple[Box, Box]]:
+    """Cover a mask with tiles of even size, at most `side` across. Yields each with its halo, and itself in that."""
+    along = []
+    for span in bounds(wanted):
+        edges = np.linspace(span.start, span.stop, -((span.start - span.stop) // side) + 1).astype(int)
+        along.append([slice(*edges[index : index + 2]) for index in range(len(edges) - 1)])
+    for tile in product(*along):
+        if not wanted[tile].any():
+            continue
+        # At the brain's edge, much of a tile is empty.
+        spans = [(t.start + b.start, t.start + b.stop) for t, b in zip(tile, bounds(wanted[tile]), strict=True)]
+        box = tuple(slice(max(start - halo, 0), stop + halo) for start, stop in spans)
+        yield box, tuple(slice(start - b.start, stop - b.start) for (start, stop), b in zip(spans, box, strict=True))

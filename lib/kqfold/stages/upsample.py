@@ -1,0 +1,87 @@
+"""More directions for one scan, from files to files."""
+
+from itertools import chain
+from pathlib import Path
+
+from kqfold.data.files import Reading, ScanFiles
+from kqfold.data.gradients import Gradients, write_fsl
+from kqfold.data.grid import Grid
+from kqfold.data.images import write_image, write_volumes
+from kqfold.data.read import read_header, read_scan, read_volumes
+from kqfold.data.table import MIN_SHELL_VOLUMES, read_scheme
+from kqfold.errors import InputError
+from kqfold.files import whole_folder
+from kqfold.methods.upsample.base import Upsampler
+from kqfold.provenance import write_sidecar
+from kqfold.stages.fod import check_folder
+from kqfold.tasks.upsample.targets import DIRECTIONS, MAX_TARGETS, Targets, fill_shells, joined, unmeasured
+
+OUTPUTS = ("dwi.nii.gz", "dwi.bval", "dwi.bvec", "dwi.json")
+
+
+def upsample(
+    files: ScanFiles, out: Path, model: Path, targets: Targets, reading: Reading, device: str = "cpu"
+) -> tuple[str, ...]:
+    """Write the measured volumes, untouched, and then the predicted ones, which are zero outside the mask.
+
+    Returns notes on what was dropped or assumed, and on how the request is unlike the model's training.
+    """
+    out = Path(out)
+    check_folder(out)
+    inputs = [*files.found().paths(), *targets.paths()]
+    if clash := {path.resolve() for path in inputs} & {(out / name).resolve() for name in OUTPUTS}:
+        raise InputError(f"Results in {out} would overwrite the input {min(clash)}. Choose another output folder.")
+    wanted, notes = _wanted(files, targets, reading, *read_header(files, reading))
+    method = Upsampler.load(model, device)
+    if not method.predicts:
+        raise InputError(f"{model} holds {method.label}, which predicts nothing. Name another model.")
+    scan = read_scan(files, reading)
+    try:
+        notes = [*scan.notes, *notes, *method.check(scan, wanted)]
+    except InputError as error:
+        raise InputError(f"{files.dwi}: {error}") from None
+    predicted = method.predict(scan, wanted)
+
+    table = joined(scan.gradients, wanted)
+    with whole_folder(out) as scratch:
+        volumes = chain(read_volumes(files, reading), map(scan.unmask, predicted.T))
+        write_volumes(scratch / "dwi.nii.gz", volumes, len(table), scan.grid)
+        write_fsl(table, scan.grid.stored_affine, scratch / "dwi.bval", scratch / "dwi.bvec")
+        if not (files.mask and files.mask.resolve() == (out / "mask.nii.gz").resolve()):
+            write_image(scratch / "mask.nii.gz", scan.mask, scan.grid)
+        write_sidecar(
+            scratch / "dwi.json",
+            inputs,
+            {"model": model, "targets": targets, "reading": reading, "device": device},
+            Method=method.label,
+            MeasuredVolumes=len(scan.gradients),
+            PredictedVolumes=len(wanted),
+            Notes=notes,
+        )
+    return tuple(notes)
+
+
+def _wanted(
+    files: ScanFiles, targets: Targets, reading: Reading, grid: Grid, measured: Gradients
+) -> tuple[Gradients, list[str]]:
+    """The volumes to predict."""
+    if not (targets.to_bval and targets.to_bvec):
+        total = targets.directions or DIRECTIONS
+        if not len(wanted := fill_shells(measured, total)):
+            raise InputError(
+                f"{files.dwi} has {measured}, so no shell is short of {total} directions. "
+                "Ask for more with --directions, or for others with --to-bval and --to-bvec."
+            )
+        return wanted, []
+    asked = read_scheme(targets.to_bval, targets.to_bvec, reading, grid.stored_affine)
+    if len(asked) > MAX_TARGETS:
+        raise InputError(f"{targets.to_bval} lists {len(asked):,} volumes, and the limit is {MAX_TARGETS:,}. Split it.")
+    if not len(wanted := asked.select(unmeasured(asked, measured))):
+        raise InputError(f"{files.dwi} has every volume of {targets.to_bvec} already. Give a table with others.")
+    notes = []
+    if left_out := len(asked) - len(wanted):
+        notes.append(f"{left_out} of the {len(asked)} volumes asked for are b=0 or were measured, and are not added.")
+    table = joined(measured, wanted)
+    for b in table.shells[1:][table.counts[1:] < MIN_SHELL_VOLUMES]:
+        notes.append(f"Warning: MRtrix3 ignores the shell at b={b:.0f}, with fewer than {MIN_SHELL_VOLUMES} volumes.")
+    return wanted, notes
