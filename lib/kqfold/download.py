@@ -38,6 +38,4 @@ def check_hash(path: Path, sha256: str, what: str) -> None:
     if not path.is_file():
         raise InputError(f"{path} is not a file. It should be {what}.")
     if (found := pooch.file_hash(str(path))) != sha256:
-        raise InputError(
-            f"{path} is not {what}: its SHA-256 hash is {found}, not {sha256}. Download it again."
-        )
+        raise InputError(f"{path} is not {what}: its SHA-256 hash is {found}, not {sha256}. Download it again.")

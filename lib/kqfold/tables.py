@@ -53,7 +53,8 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {cause}. Check the path and the file.") from None
     if len(data) > LARGEST_TABLE:
         raise InputError(f"{path} is over the limit of {LARGEST_TABLE >> 20} MiB for a table.")
-    text = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, steps=1).best()
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, steps=1, preemptive_behaviour=False)
+    text = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)  # valid UTF-8 is no accident
     if text is None or "\0" in str(text):
         raise InputError(f"{path} is not a text file. Save it as CSV or TSV, in UTF-8.")
     return str(text).removeprefix("\ufeff")
@@ -130,9 +131,7 @@ def read_subjects(path: Path, expected: Collection[str] | None = None) -> dict[s
     return {row.pop("subject"): row for row in rows}
 
 
-def write_table(
-    path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None
-) -> None:
+def write_table(path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> None:
     """Write a TSV file whole. The columns default to the rows' keys, in order of appearance.
 
     None, NaN and absent keys become `n/a`. Text that a spreadsheet would run as a formula gains a

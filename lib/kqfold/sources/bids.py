@@ -1,0 +1,138 @@
+"""Cohorts in BIDS trees: raw datasets, and QSIPrep's outputs."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Literal
+
+from pydantic import field_validator
+
+from kqfold.errors import InputError
+from kqfold.sources.base import Cohort, Entry
+from kqfold.sources.bids_layout import Image, images, list_folder
+from kqfold.sources.subjects import Label, Problems, Subjects, UserPath, attributes
+from kqfold.tables import Row, bare_label, read_subjects, some
+
+Entity = Literal["ses", "acq", "rec", "dir", "run", "space", "desc"]
+
+
+class TreeCohort(Cohort):
+    """Every session is a scan. Where a session has several images, the user chooses."""
+
+    folder: UserPath
+    subjects: Subjects | None = None  # only these
+    participants: UserPath | None = None  # by default the tree's participants.tsv, if it has one
+    select: dict[Entity, tuple[Label | None, ...]] = {}  # the values to take; null takes names without the entity
+    runs: Literal["one", "each"] = "one"  # each: every run is a scan of its own
+
+    @field_validator("select", mode="before")
+    @classmethod
+    def _as_lists(cls, select: object) -> object:
+        if not isinstance(select, dict):
+            return select
+        lists = {name: value if isinstance(value, list | tuple) else [value] for name, value in select.items()}
+        if "run" in lists:  # an index, not a label, so it needs no quotes
+            lists["run"] = [str(run) if isinstance(run, int) else run for run in lists["run"]]
+        return lists
+
+    def entries(self, folder: Path, offline: bool = False) -> list[Entry]:
+        problems = Problems()
+        found, present = self._images(problems)
+        rows: dict[str, Row] = {}
+        with problems.noting():
+            rows = self._participants([subject for subject in found if found[subject]], present)
+        entries = []
+        for subject, own in found.items():
+            for (session, run), rivals in self._by_scan(own).items():
+                with problems.noting():
+                    files = _only(subject, rivals).scan_files()
+                    entries.append(Entry(subject, files, session, run, attributes(rows.get(subject, {}))))
+        without = [subject for subject in found if not found[subject]]
+        if without and (self.subjects or len(without) == len(found)):
+            problems.append(f"{self._none_for(without)} Check source, select and subjects.")
+        problems.check()
+        return entries
+
+    def notes(self, folder: Path) -> list[str]:
+        without = [subject for subject, own in self._images(Problems())[0].items() if not own]
+        return [f"{self._none_for(without, len(without))} They are left out."] if without else []
+
+    def _is_scan(self, entities: dict[str, str]) -> bool:
+        return True
+
+    def _none_for(self, subjects: list[str], most: int = 8) -> str:
+        fitting = " that fits select" if self.select else ""
+        return f"{self.folder} has no {self.source} diffusion image{fitting} for {some(subjects, most)}."
+
+    def _images(self, problems: Problems) -> tuple[dict[str, list[Image]], set[str]]:
+        """Each chosen subject's images that fit `select`, and all the tree's subjects."""
+        top, folders = list_folder(self.folder, "sub")
+        if not folders:
+            raise InputError(f"{self.folder} has no sub-* folders. Set folder to the top of the BIDS tree.")
+        found = {}
+        for subject in problems.choose(self.subjects, folders, self.folder):
+            with problems.noting():
+                found[subject] = [image for image in images(folders[subject], top) if self._fits(image)]
+        return found, set(folders)
+
+    def _fits(self, image: Image) -> bool:
+        entities = {**image.file.entities, "ses": image.session}
+        return self._is_scan(image.file.entities) and all(
+            _comparable(name, entities.get(name)) in [_comparable(name, value) for value in values]
+            for name, values in self.select.items()
+        )
+
+    def _by_scan(self, own: list[Image]) -> dict[tuple[str | None, str | None], list[Image]]:
+        scans = defaultdict(list)
+        for image in own:
+            scans[image.session, image.file.entities.get("run") if self.runs == "each" else None].append(image)
+        return scans
+
+    def _participants(self, scanned: list[str], present: set[str]) -> dict[str, Row]:
+        path = self.participants or self.folder / "participants.tsv"
+        if not (self.participants or path.exists()):
+            return {}
+        rows = read_subjects(path, expected=scanned)
+        if self.subjects is None and (absent := [subject for subject in rows if subject not in present]):
+            raise InputError(
+                f"{path} lists {some(absent)}, but {self.folder} has no such subject. "
+                "Remove those rows, or name the subjects to use under subjects."
+            )
+        return rows
+
+
+class BIDSCohort(TreeCohort):
+    source: Literal["bids"]
+    state: Literal["preprocessed", "raw"] = "raw"
+
+
+class QSIPrepCohort(TreeCohort):
+    source: Literal["qsiprep"]
+
+    def _is_scan(self, entities: dict[str, str]) -> bool:
+        # The subject's own space was called T1w before QSIPrep 0.24.
+        return entities.get("desc") == "preproc" and entities.get("space") in ("ACPC", "T1w")
+
+
+def _comparable(entity: str, value: str | None) -> str | None:
+    """Runs are numbers, and a lone run needs none: run-01, run-1 and no run at all are the same."""
+    if entity == "run":
+        return bare_label(value or "1", entity).lstrip("0")
+    return value and bare_label(value, entity)
+
+
+def _only(subject: str, rivals: list[Image]) -> Image:
+    first = rivals[0]
+    if len(rivals) > 1:
+        names = dict.fromkeys(name for image in rivals for name in image.file.entities)
+        differing = [name for name in names if len({image.file.entities.get(name) for image in rivals}) > 1]
+        example = ", ".join(f"{name}: {first.file.entities.get(name)!r}".replace("None", "null") for name in differing)
+        remedy = f"Choose with select, such as select: {{{example}}}" if differing else "Remove all but one"
+        each = ", or set runs: each" if differing == ["run"] else ""
+        raise InputError(
+            f"{Path(first.file.path).parent} has {len(rivals)} diffusion images: "
+            f"{some(Path(image.file.path).name for image in rivals)}. {remedy}{each}."
+        )
+    named = first.file.entities
+    if named.get("sub") != subject or named.get("ses", first.session) != first.session:
+        raise InputError(f"{first.file.path} is named for another subject or session than its folder. Mend either.")
+    return first

@@ -1,0 +1,101 @@
+"""Choosing subjects, and reporting all of a listing's problems at once."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, PlainValidator
+
+from kqfold.data.files import ScanFiles
+from kqfold.errors import InputError
+from kqfold.tables import ID_COLUMNS, Row, bare_label, column_name, read_subject_rows, read_text, some
+
+_MOST_PROBLEMS = 50
+
+
+def _label(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"{value!r} is not text. Put IDs in quotes: YAML reads a bare 010 as the number 8")
+    return value.strip()
+
+
+def _subjects(value: object) -> tuple[str, ...] | Path:
+    if isinstance(value, str | Path):
+        return Path(value).expanduser()
+    if not isinstance(value, list | tuple) or not value:
+        raise ValueError("give a list of IDs, such as ['01', '02'], or the path of a file that lists them")
+    labels = tuple(bare_label(_label(each)) for each in value)
+    if doubled := _doubled(labels):
+        raise ValueError(f"{some(doubled)} is listed twice. Keep one")
+    return labels
+
+
+Label = Annotated[str, BeforeValidator(_label)]
+Subjects = Annotated[tuple[str, ...] | Path, PlainValidator(_subjects)]
+"""IDs, or a file of them: a bare list, or a table with a subject column."""
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+def listed(subjects: tuple[str, ...] | Path) -> tuple[str, ...]:
+    """The IDs of a `Subjects` setting."""
+    if not isinstance(subjects, Path):
+        return subjects
+    lines = [line.partition("#")[0] for line in read_text(subjects).splitlines()]
+    cells = [cell.strip(" \"'") for line in lines for cell in re.split("[,;\t]", line)]
+    if any(column_name(cell) in ID_COLUMNS for cell in cells):
+        labels = tuple(row["subject"] for row in read_subject_rows(subjects))
+    else:
+        labels = tuple(bare_label(word) for cell in cells for word in cell.split())
+    if not labels:
+        raise InputError(f"{subjects} lists no subjects. Write one ID a line.")
+    if doubled := _doubled(labels):
+        raise InputError(f"{subjects} lists {some(doubled)} twice. Keep one.")
+    return labels
+
+
+def attributes(row: Row) -> Row:
+    """A row's attributes. HCP's tables, and others, head the family column Family_ID."""
+    return {"family": row["family_id"], **row} if "family_id" in row else row
+
+
+def fetched_files(folder: Path, subject: str) -> ScanFiles:
+    """Where a downloaded scan goes: in a folder of its own, below the cohort's."""
+    stem = folder / f"sub-{subject}" / f"sub-{subject}"
+    endings = {"dwi": "dwi.nii.gz", "bval": "dwi.bval", "bvec": "dwi.bvec", "mask": "mask.nii.gz"}
+    return ScanFiles(**{kind: Path(f"{stem}_{ending}") for kind, ending in endings.items()})
+
+
+class Problems(list[str]):
+    """What is wrong with a cohort, gathered so that one run shows it all."""
+
+    @contextmanager
+    def noting(self, prefix: str = "") -> Iterator[None]:
+        """Record an InputError and go on."""
+        try:
+            yield
+        except InputError as error:
+            self.extend(prefix + line for line in str(error).splitlines())
+
+    def choose(self, subjects: tuple[str, ...] | Path | None, present: Collection[str], where: Path) -> list[str]:
+        """The subjects that a setting asks for, or all that are present. One that is absent is a problem."""
+        if subjects is None:
+            return list(present)
+        wanted = listed(subjects)
+        if absent := [label for label in wanted if label not in present]:
+            self.append(
+                f"subjects names {some(absent)}, but {where} has no such subject; it has {some(present)}. "
+                "IDs are compared as text, leading zeros included."
+            )
+        return [label for label in wanted if label in present]
+
+    def check(self) -> None:
+        if self:
+            more = [f"...and {len(self) - _MOST_PROBLEMS} more."] if len(self) > _MOST_PROBLEMS else []
+            raise InputError("\n".join(self[:_MOST_PROBLEMS] + more))
+
+
+def _doubled(labels: tuple[str, ...]) -> list[str]:
+    return [label for label, count in Counter(labels).items() if count > 1]

@@ -1,0 +1,84 @@
+"""A cohort of local files, listed in a table with one row a scan."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Literal
+
+from kqfold.data.files import ScanFiles
+from kqfold.errors import InputError
+from kqfold.sources.base import Cohort, Entry
+from kqfold.sources.subjects import Problems, Subjects, UserPath, attributes
+from kqfold.tables import Row, bare_label, read_subject_rows, some
+
+_OTHER_HEADINGS = {"bvals": "bval", "bvecs": "bvec", "session_id": "session", "ses": "session"}
+
+
+class TableCohort(Cohort):
+    source: Literal["table"]
+    table: UserPath  # columns subject and dwi; perhaps session, run, bval, bvec, grad, mask; the rest are attributes
+    subjects: Subjects | None = None  # only these
+
+    def entries(self, folder: Path, offline: bool = False) -> list[Entry]:
+        rows = read_subject_rows(self.table)
+        if not any("dwi" in row for row in rows):
+            raise InputError(
+                f"{self.table} has no dwi column; it has {some(rows[0])}. Add one with each image's path, "
+                "relative to the table."
+            )
+        problems = Problems()
+        chosen = set(problems.choose(self.subjects, dict.fromkeys(row["subject"] for row in rows), self.table))
+        entries = [self._entry(row, problems) for row in rows if row["subject"] in chosen]
+        problems += [f"{self.table}: {clash}" for clash in _clashes(entries)]
+        problems.check()
+        return entries
+
+    def _entry(self, row: Row, problems: Problems) -> Entry:
+        row = {_OTHER_HEADINGS.get(name, name): text for name, text in row.items()}
+        subject = row.pop("subject")
+        session = bare_label(row.pop("session", ""), "ses") or None
+        run = bare_label(row.pop("run", ""), "run") or None
+        # A table typed on Windows has backslashes.
+        paths = {
+            name: self.table.parent / Path(row.pop(name).replace("\\", "/")).expanduser()
+            for name in ScanFiles.model_fields
+            if name in row
+        }
+        files = None
+        with problems.noting(f"{self.table}, subject {subject}: "):
+            files = _files(paths)
+        return Entry(subject, files, session, run, attributes(row))
+
+
+def _files(paths: dict[str, Path]) -> ScanFiles:
+    if "dwi" not in paths:
+        raise InputError("the dwi cell is empty. Give the image's path, or remove the row.")
+    if absent := [f"{path} ({name})" for name, path in paths.items() if not path.is_file()]:
+        raise InputError(f"found no file {some(absent)}. Paths are relative to the table's folder.")
+    return ScanFiles(**paths).found()
+
+
+def _clashes(entries: list[Entry]) -> list[str]:
+    """Rows that contradict each other. Each of these could put one person on both sides of a split."""
+    rows, owners, families = defaultdict(list), defaultdict(set), defaultdict(set)
+    for entry in entries:
+        rows[entry.stem].append(entry)
+        families[entry.subject].add(entry.attributes.get("family", "none"))
+        if entry.files:
+            owners[entry.files.dwi.resolve()].add(entry.stem)
+    return [
+        *(
+            f"subject {same[0].subject} has {len(same)} rows. Keep one, or tell them apart in a session or run column."
+            for same in rows.values()
+            if len(same) > 1
+        ),
+        *(
+            f"{some(sorted(stems))} all name {image}. Give each scan its own image."
+            for image, stems in owners.items()
+            if len(stems) > 1
+        ),
+        *(
+            f"subject {subject} is in several families ({some(sorted(names))}). Give all its rows the same one."
+            for subject, names in families.items()
+            if len(names) > 1
+        ),
+    ]
