@@ -114,5 +114,5 @@ def test_a_wrong_folder_or_source(tmp_path, touch):
         listing(tmp_path / "sub-01")
     with pytest.raises(InputError, match="cannot be listed"):
         listing(tmp_path / "none")
-    with pytest.raises(ValidationError, match="Put IDs in quotes"):
-        listing(tmp_path, select={"ses": 1})
+    with pytest.raises(ValidationError, match="Put it in quotes"):
+        listing(tmp_path, select={"ses": 1.5})

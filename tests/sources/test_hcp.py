@@ -22,7 +22,7 @@ SCAN = {
 def fetch(s3, folder):
     cohort = HCPCohort(**s3.settings, subjects=["100307"])
     (entry,) = cohort.entries(folder)
-    fetch_subject(cohort, entry.subject, entry.files)
+    fetch_subject(cohort, entry.subject, **dict(entry.files))
     return [path.read_bytes() for path in entry.files.paths()]
 
 
@@ -179,7 +179,7 @@ def test_problems_come_together(tmp_path):
     ("settings", "message"),
     [
         ({}, "list the subjects"),
-        ({"subjects": [8]}, "Put IDs in quotes"),
+        ({"subjects": [1.5]}, "Put it in quotes"),
         ({"subjects": [100307, "sub-100307"]}, "listed twice"),
         ({"folder": "hcp", "keep_raw": False}, "remove keep_raw"),
         ({"subjects": [100307], "endpoint": "https://key:secret@s3.example.org"}, "no user name or keys"),

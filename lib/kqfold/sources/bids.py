@@ -29,10 +29,7 @@ class TreeCohort(Cohort):
     def _as_lists(cls, select: object) -> object:
         if not isinstance(select, dict):
             return select
-        lists = {name: value if isinstance(value, list | tuple) else [value] for name, value in select.items()}
-        if "run" in lists:  # an index, not a label, so it needs no quotes
-            lists["run"] = [str(run) if isinstance(run, int) else run for run in lists["run"]]
-        return lists
+        return {name: value if isinstance(value, list | tuple) else [value] for name, value in select.items()}
 
     def entries(self, folder: Path, offline: bool = False) -> list[Entry]:
         problems = Problems()

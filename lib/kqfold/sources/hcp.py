@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import model_validator
 
 from kqfold.data.files import ScanFiles
 from kqfold.errors import InputError
@@ -29,14 +29,6 @@ class HCPCohort(Cohort, Bucket):
     participants: UserPath | None = None  # a table of attributes; its family column keeps twins together
     folder: UserPath | None = None  # holds <subject>/T1w/Diffusion, and stands in for the bucket
     keep_raw: bool = True  # false: each downloaded image is deleted once it has been used
-
-    @field_validator("subjects", mode="before")
-    @classmethod
-    def _numbers_as_text(cls, subjects: object) -> object:
-        """No HCP ID starts with a zero, so YAML's reading of it as a number loses nothing."""
-        if not isinstance(subjects, list | tuple):
-            return subjects
-        return [str(each) if isinstance(each, int) and _ID.fullmatch(str(each)) else each for each in subjects]
 
     @model_validator(mode="after")
     def _bucket_or_folder(self) -> Self:

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import boto3
@@ -18,7 +18,6 @@ from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConfigParseError, ProfileNotFound
 
-from kqfold.data.files import ScanFiles
 from kqfold.errors import InputError
 from kqfold.files import whole
 from kqfold.sources.hcp_layout import DIFFUSION, NAMES, Bucket, Holding, holding
@@ -55,9 +54,9 @@ def survey(bucket: Bucket, subjects: list[str]) -> dict[str, Holding]:
     return holdings
 
 
-def fetch_subject(bucket: Bucket, subject: str, files: ScanFiles) -> None:
-    """Download a subject's scan into a folder of its own. Each file appears once it has its full size."""
-    for leftover in files.dwi.parent.glob(".partial-*"):  # a killed download's, perhaps a gigabyte
+def fetch_subject(bucket: Bucket, subject: str, **files: Path) -> None:
+    """Download a subject's dwi, bval, bvec and mask into a folder of its own. Each appears once it has its size."""
+    for leftover in files["dwi"].parent.glob(".partial-*"):  # a killed download's, perhaps a gigabyte
         shutil.rmtree(leftover)
     # In parts, each tried again if its connection drops. The other transfer client probes for a cloud machine.
     transfer = TransferConfig(num_download_attempts=_ATTEMPTS, preferred_transfer_client="classic")
@@ -65,7 +64,7 @@ def fetch_subject(bucket: Bucket, subject: str, files: ScanFiles) -> None:
         for kind, name in NAMES.items():
             key = bucket.key(subject, name)
             size = _size(s3, bucket, key)
-            with whole(getattr(files, kind)) as partial:
+            with whole(files[kind]) as partial:
                 s3.download_file(bucket.bucket, key, str(partial), Config=transfer)
                 if (received := partial.stat().st_size) != size:
                     raise InputError(f"{key} has {size} bytes in the bucket, but {received} arrived. Run again.")

@@ -17,9 +17,10 @@ _MOST_PROBLEMS = 50
 
 
 def _label(value: object) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise ValueError(f"{value!r} is not text. Put IDs in quotes: YAML reads a bare 010 as the number 8")
-    return value.strip()
+    """The config's reader makes a number only of digits that it would print the same way: 10, but not 010."""
+    if type(value) not in (str, int) or not str(value).strip():
+        raise ValueError(f"{value!r} is not an ID. Put it in quotes")
+    return str(value).strip()
 
 
 def _subjects(value: object) -> tuple[str, ...] | Path:

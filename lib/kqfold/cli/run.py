@@ -1,0 +1,46 @@
+"""`kqfold run`."""
+
+import os
+import sys
+from pathlib import Path
+
+import typer
+
+# Every option is Snakemake's, --help too.
+PASS_THROUGH = {
+    "allow_extra_args": True,
+    "allow_interspersed_args": False,
+    "ignore_unknown_options": True,
+    "help_option_names": [],
+}
+_SETS_CORES = ("-c", "--cores", "-j", "--jobs", "--profile", "--workflow-profile", "-e", "--executor")
+
+
+def run(context: typer.Context) -> None:
+    """The workflow, in this folder. It takes Snakemake's options, and uses all cores unless they say otherwise."""
+    command = snakemake_command(context.args)
+    os.execv(command[0], command)  # so that signals and the exit status are Snakemake's own
+
+
+def snakemake_command(arguments: list[str]) -> list[str]:
+    folder = workflow_folder()
+    sets_cores = "SNAKEMAKE_PROFILE" in os.environ or any(word.startswith(_SETS_CORES) for word in arguments)
+    return [
+        *(sys.executable, "-m", "snakemake", f"--snakefile={folder / 'Snakefile'}"),
+        *([] if sets_cores else ["--cores=all"]),
+        *(_bundled(word, folder) for word in arguments),
+    ]
+
+
+def workflow_folder() -> Path:
+    """The wheel's copy of the workflow, or the checkout of an editable install."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "_workflow" if (package / "_workflow").is_dir() else package.parents[1]
+
+
+def _bundled(word: str, folder: Path) -> str:
+    """`profiles/slurm` and `examples/hcp.yaml` are the workflow's own, unless the user's folder has them."""
+    option, equals, value = word.rpartition("=")
+    if value.startswith(("profiles/", "examples/")) and not Path(value).exists() and (folder / value).exists():
+        return f"{option}{equals}{folder / value}"
+    return word
