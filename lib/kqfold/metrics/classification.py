@@ -39,8 +39,10 @@ def resampled_counts(labels: np.ndarray, families: np.ndarray, seed: int = 0) ->
     return counts[:, family]
 
 
-def percentile_interval(draws: np.ndarray) -> Interval:
-    low, high = np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+def percentile_interval(draws: np.ndarray, among: int = 1) -> Interval:
+    """Widened, by Bonferroni's rule, if it is one `among` several that must all hold."""
+    tail = (1 - LEVEL) / 2 / among
+    low, high = np.quantile(draws, [tail, 1 - tail])
     return float(low), float(high)
 
 

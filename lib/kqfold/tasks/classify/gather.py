@@ -1,27 +1,18 @@
 """From each scan's profiles and its row of the subject table to a study's dataset."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kqfold.errors import InputError
-from kqfold.sources.base import Entry
 from kqfold.tables import some
 from kqfold.tasks.classify.dataset import Dataset, Description, Member
-from kqfold.tasks.classify.labels import choose_covariates, read_labels
+from kqfold.tasks.classify.extracted import Extracted
+from kqfold.tasks.classify.labels import read_labels
 from kqfold.tasks.classify.profiles import conform
 from kqfold.tasks.classify.settings import ClassifyStudy
 from kqfold.tasks.classify.splits import rounds
-from kqfold.tracts.profiles import Profiles
-
-
-@dataclass(frozen=True)
-class Extracted:
-    entry: Entry
-    profiles: Profiles
-    acquisition: Mapping[str, Any] = field(default_factory=dict)  # voxel_size and shells, where there was a scan
 
 
 def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extracted] = ()) -> Dataset:
@@ -56,19 +47,12 @@ def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extr
     arrays = {"tensors": np.array([profiles.tensors for profiles in kept], np.float32)}
     if all(profiles.odfs is not None for profiles in kept):
         arrays["odfs"] = np.array([profiles.odfs for profiles in kept], np.float32)
-    origin = {"atlas": first.atlas, "atlas_settings": study.atlas.model_dump(mode="json"), **_acquisitions(scans)}
-    covariates = choose_covariates([scan.entry for scan in scans], study.covariates)
+    origin: dict[str, Any] = {"atlas": first.atlas, "atlas_settings": study.atlas.model_dump(mode="json")}
+    for key in ("voxel_sizes", "shells"):
+        origin[key] = sorted({value for scan in scans for value in scan.acquisition.get(key, [])})
+    covariates = study.chosen_covariates([scan.entry for scan in scans])
     about = Description(members, list(kept[0].tracts), labels.patients, labels.controls, covariates, origin, notes)
     dataset = Dataset(about, arrays)
     if covariates:
         dataset.inputs("covariates")  # refuses an age that is no number, before any training
     return dataset
-
-
-def _acquisitions(scans: Iterable[Extracted]) -> dict[str, list[float]]:
-    """The voxel sizes and b-values that occur."""
-    known = [scan.acquisition for scan in scans if scan.acquisition]
-    return {
-        "voxel_sizes": sorted({round(float(np.cbrt(np.prod(each["voxel_size"]))), 2) for each in known}),
-        "shells": sorted({round(shell, -1) for each in known for shell in each["shells"]}),
-    }

@@ -55,7 +55,7 @@ def validate(
             result["shares"] = np.mean([shares for _, shares in outcomes], 0)
 
     by_chance = []
-    for shuffle in range(study.shuffles if settings.name in (study.primary_name, BASELINE.name) else 0):
+    for shuffle in range(study.shuffles if settings.name in (study.primary_name, BASELINE) else 0):
         random = np.random.default_rng([study.seed, shuffle, 1])
         mixed = shuffled(members, random)
         log_odds, _ = _held_out(dataset, mixed, settings, divide(mixed, main, study.folds, random), device, False)

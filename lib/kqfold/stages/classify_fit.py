@@ -1,0 +1,44 @@
+"""One method of a classification study, from its dataset to its held-out decisions and its model."""
+
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from kqfold.files import whole
+from kqfold.methods.registry import MethodSettings
+from kqfold.tasks.classify.dataset import Dataset
+from kqfold.tasks.classify.predict import training_facts
+from kqfold.tasks.classify.results import Results
+from kqfold.tasks.classify.settings import ClassifyStudy
+from kqfold.tasks.classify.validate import seconds_per_scan, train, validate
+
+
+def fit_method(
+    study: ClassifyStudy,
+    settings: MethodSettings,
+    dataset_file: Path,
+    outcomes_file: Path,
+    model: Path,
+    simulated: bool,
+    device: str = "cpu",
+) -> None:
+    """Test a method on every split, then train the final model on the whole cohort."""
+    dataset = Dataset.read(dataset_file)
+    outcomes = validate(dataset, study, settings, device)
+    own = np.array([not member.external for member in dataset.members])
+    classifier = train(dataset, settings, own, dataset.labels, device)
+    outcomes["weights"] = np.array([classifier.weight_count])
+    outcomes["seconds_per_sample"] = np.array([seconds_per_scan(classifier, dataset.inputs(classifier.reads))])
+    main = study.splits[0]
+    scores = Results(study, dataset, {settings.name: outcomes}).scores(settings.name, main)
+    held_out = {name: dict(zip(("value", "low", "high"), each, strict=True)) for name, each in scores.items()}
+    classifier.save(
+        model,
+        **training_facts(dataset, own, classifier),
+        least_coverage=study.least_coverage,
+        simulated=simulated,
+        held_out={"split": main, **held_out},
+    )
+    with whole(outcomes_file) as scratch:
+        save_file({name: np.ascontiguousarray(array) for name, array in outcomes.items()}, scratch)

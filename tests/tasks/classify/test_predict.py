@@ -1,0 +1,76 @@
+"""From a study's files to its report and its model, and from that model to new scans."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from kqfold.errors import InputError
+from kqfold.provenance import read_json
+from kqfold.report.classify import classify_section
+from kqfold.stages.classify import classify_cohort
+from kqfold.stages.classify_fit import fit_method
+from kqfold.tables import read_table
+from kqfold.tasks.classify.gather import gather
+from kqfold.tasks.classify.predict import load_model, predict
+from kqfold.tasks.classify.results import Results
+
+PATIENTS, CONTROLS = "<b>ill</b> $x$", "=1+1"
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, make_scans, make_study):
+    folder = tmp_path_factory.mktemp("study")
+    scans = make_scans(attributes=lambda n: {"group": PATIENTS if n % 2 else CONTROLS, "age": str(40 + n + n % 2 * 30)})
+    study = make_study(patients=PATIENTS, tracts=["b", "c"], shuffles=3)
+    gather(study, scans).write(folder / "dataset")
+    outcomes = {}
+    for method in study.compared([scan.entry for scan in scans]):
+        outcomes[method.name] = folder / f"{method.name}.safetensors"
+        fit_method(study, method, folder / "dataset", outcomes[method.name], folder / method.name, simulated=False)
+    return folder, Results.read(study, folder / "dataset", outcomes)
+
+
+def test_the_section_keeps_labels_as_text_and_warns_of_the_confound(trained):
+    section = classify_section("study", trained[1], simulated=False)
+    assert "&lt;b&gt;ill&lt;/b&gt;" in section
+    assert "<b>" not in section
+    for words in ("For research only", "The groups differ in age", "age alone tell", "<td>b</td>", "shuffled 3 times"):
+        assert words in section
+
+
+def test_the_table_has_every_score_and_person(trained):
+    rows = [row for row in trained[1].rows() if (row["condition"], row["method"]) == ("cv", "covariates")]
+    assert sum(row["metric"] == "log_odds" for row in rows) == 24
+    wanted = {"accuracy_low", "auc", "auc_gain_high", "sensitivity", "specificity", "weights", "seconds_per_sample"}
+    assert wanted <= {row["metric"] for row in rows}
+
+
+def test_new_scans_are_scored_and_one_that_cannot_be_says_why(trained, make_scans, tmp_path):
+    scans = make_scans(5, seed=1)
+    scans[4].profiles.tensors[:] = np.nan
+    classify_cohort(trained[0] / "logistic", scans, tmp_path)
+    rows = read_table(tmp_path / "predictions.tsv")
+    assert [row.get("predicted") for row in rows] == [CONTROLS, PATIENTS, CONTROLS, PATIENTS, None]
+    assert "covers 0%" in rows[4]["warnings"]
+    prediction = read_json(tmp_path / "sub-01/dwi/sub-01_prediction.json")
+    assert prediction["warnings"] == []
+    assert "not a diagnosis" in prediction["notice"]
+    assert prediction["log_odds_by_tract"]["b"] > 2 * abs(prediction["log_odds_by_tract"]["c"])
+
+
+def test_an_unusual_scan_draws_warnings(trained, make_scans):
+    profiles = make_scans(1, seed=1)[0].profiles
+    profiles = replace(profiles, tensors=2 * profiles.tensors, atlas="another atlas")
+    profiles.tensors[1, :3] = np.nan
+    model = load_model(trained[0] / "logistic")
+    warnings = " ".join(predict(model, profiles, {"voxel_sizes": [3.0], "shells": [1005, 2000]})["warnings"])
+    for words in ("another atlas", "voxel size (mm) 3", "b-values 1005, 2000", "3 of 16 positions", "times further"):
+        assert words in warnings
+
+
+def test_a_model_refuses_what_it_cannot_serve(trained, make_scans):
+    with pytest.raises(InputError, match="reads c, which are not in test atlas"):
+        predict(load_model(trained[0] / "logistic"), replace(make_scans(1)[0].profiles, tracts=tuple("abd")), {})
+    with pytest.raises(InputError, match="reads no scan"):
+        load_model(trained[0] / "covariates")
