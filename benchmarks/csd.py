@@ -5,6 +5,7 @@ uncompressed files; ours leave out numba's one-off compilation.
 """
 
 import argparse
+import resource
 import tempfile
 import time
 from pathlib import Path
@@ -24,14 +25,21 @@ from kqfold.sphere.peaks import find_peaks
 from kqfold.sphere.spread import spread_subset
 
 
+def clocks():
+    """Seconds elapsed, and seconds of CPU, which other work on the machine barely affects."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return np.array([time.perf_counter(), time.process_time() + children.ru_utime + children.ru_stime])
+
+
 def timed(function, *arguments):
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
+    start = clocks()
+    return function(*arguments), clocks() - start
 
 
 def report(name, voxels, ours, theirs, agreement):
-    each = 1e6 / voxels
-    print(f"{name}: {ours * each:.1f} us a voxel, MRtrix3 {theirs * each:.0f}, {theirs / ours:.0f} times; {agreement}")
+    print(f"{name}: {agreement}")
+    for clock, a, b in zip(("elapsed", "CPU"), ours * 1e6 / voxels, theirs * 1e6 / voxels, strict=True):
+        print(f"  {clock}: {a:.1f} us a voxel, MRtrix3 {b:.0f}, {b / a:.1f} times")
 
 
 def compare_csd(signal, gradients, responses):
@@ -82,7 +90,7 @@ def main():
     white = theirs[:, 0] > 0.2
     a, b = msmt_csd(signal[white], gradients, own)[:, 1:45], theirs[white, 1:45]
     acc = np.median((a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1))
-    print(f"Responses: {our_time:.2f} s, MRtrix3 {their_time:.1f} s; median white-matter ACC {acc:.4f}")
+    report("Responses", len(scan.signal), our_time, their_time, f"median white-matter ACC {acc:.4f}")
 
     shell = np.flatnonzero(gradients.shell == 1)
     short = [np.argmax(gradients.b0), *shell[spread_subset(gradients.directions[shell], 6)]]

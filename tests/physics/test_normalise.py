@@ -60,7 +60,8 @@ def test_a_bundles_loss_is_not_normalised_away(subject):
     loss = 1 - np.median(after / before)
     before, after = fibre_densities(healthy, replace(ill, signal=ill.signal * bias(ill.mask)[:, None]))
     assert loss > 0.1
-    assert 1 - np.median(after[inside] / before[inside]) > 0.75 * loss
+    # The bundle fills an eighth of a slab, and a smooth field follows a little of so wide a change.
+    assert 1 - np.median(after[inside] / before[inside]) > (0.85 if healthy.mask.shape[2] > 3 else 0.7) * loss
     assert np.median(after[outside] / before[outside]) == pytest.approx(1, abs=0.02)
 
 

@@ -92,7 +92,7 @@ def test_bad_voxels_and_jitter_barely_move_fods(scan):
     jitter = random.choice([-10, -5, 0, 5, 10], len(GRADIENTS)) * ~GRADIENTS.b0
     gradients = Gradients.of(GRADIENTS.bvals + jitter, GRADIENTS.directions)
     signal, kept = scan.signal.copy(), np.ones_like(scan.mask)
-    signal[::500], signal[7::500] = np.nan, 0
+    signal[::500], signal[7::500], signal[9::500, 5] = np.nan, 0, np.inf
     kept[tuple(np.argwhere(scan.mask)[99::500].T)] = False
     disturbed = estimate_responses(replace(scan, signal=signal, gradients=gradients).within(kept))
     found, clean = (msmt_csd(scan.signal[::10], GRADIENTS, r) for r in (disturbed, estimate_responses(scan)))

@@ -34,7 +34,8 @@ def fit_responses(scan: Scan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             "Give responses from a longer scan with the same shells."
         )
     signal, means, position = _usable_voxels(scan)
-    signal, brightness, means = signal / means[:, :1], means[:, 0], means / means[:, :1]
+    signal /= means[:, :1]
+    brightness, means = means[:, 0], means / means[:, :1]
     counts = gradients.counts[1:]
     decay = -np.log(means[:, 1:]) @ counts / counts.sum()
     tensors = fit_tensors(signal, gradients)
@@ -80,10 +81,10 @@ def _usable_voxels(scan: Scan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     # Sampling by position keeps the sample as it is when the mask gains or loses a voxel.
     places = np.flatnonzero(scan.mask)
     rows = rows[places[rows] * (np.sqrt(5) - 1) / 2 % 1 * len(rows) < MAX_VOXELS]
-    rows = rows[np.isfinite(scan.signal[rows]).all(axis=1)]
-    signal = scan.signal[rows].astype(float)
-    means = scan.gradients.shell_means(signal)
-    usable = (means > 0).all(axis=1) & (means[:, -1] < means[:, 0])
+    signal = scan.signal[rows]
+    with np.errstate(invalid="ignore"):
+        means = scan.gradients.shell_means(signal).astype(float)
+    usable = (np.isfinite(means) & (means > 0)).all(axis=1) & (means[:, -1] < means[:, 0])
     if usable.sum() < MIN_VOXELS:
         raise InputError(
             f"The mask has {usable.sum()} voxels whose signal is positive and falls with b, and responses need at "
