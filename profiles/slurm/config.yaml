@@ -6,7 +6,6 @@ jobs: 100 # submitted at once
 cores: 8 # of one job: the most threads that a rule gets, and how many jobs of a group run side by side
 retries: 2 # each with more memory and time; training resumes from its checkpoint
 keep-going: true
-rerun-incomplete: true
 latency-wait: 60
 scheduler: greedy
 

@@ -1,0 +1,3 @@
+# Snakemake loads this profile by itself, beside any other.
+
+rerun-incomplete: true # what a killed job left is made again
