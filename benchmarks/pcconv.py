@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from kqfold.layers.pcconv import PCConv
 from kqfold.layers.qspace import Embedding, QPoints
-from kqfold.methods.upsample.backbone import SIZES, Geometry, Backbone
+from kqfold.methods.upsample.backbone import SIZES, Backbone, Geometry
 
 # The package's names for our parameters.
 RENAMED = {

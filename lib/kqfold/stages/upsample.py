@@ -14,9 +14,12 @@ from kqfold.files import whole_folder
 from kqfold.methods.upsample.base import Upsampler
 from kqfold.provenance import write_sidecar
 from kqfold.stages.fod import check_folder
+from kqfold.stages.publish import published
+from kqfold.stages.surveyed import Surveyed
 from kqfold.tasks.upsample.targets import DIRECTIONS, MAX_TARGETS, Targets, fill_shells, joined, unmeasured
 
 OUTPUTS = ("dwi.nii.gz", "dwi.bval", "dwi.bvec", "dwi.json")
+ENDINGS = {name: f"desc-upsampled_{name}" for name in OUTPUTS} | {"mask.nii.gz": "desc-brain_mask.nii.gz"}
 
 
 def upsample(
@@ -56,9 +59,15 @@ def upsample(
             Method=method.label,
             MeasuredVolumes=len(scan.gradients),
             PredictedVolumes=len(wanted),
+            Summary={"measured": str(scan.gradients), "predicted volumes": len(wanted)},
             Notes=notes,
         )
     return tuple(notes)
+
+
+def apply_upsample(scan: Surveyed, model: Path, targets: Targets, device: str, image: Path) -> None:
+    with published(image, ENDINGS) as folder:
+        upsample(scan.masked, folder, model, targets, scan.reading, device)
 
 
 def _wanted(

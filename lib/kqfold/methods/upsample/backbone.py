@@ -96,8 +96,7 @@ class Backbone(nn.Module):
         features = self.first(features, among).relu()
         for block in self.input_blocks:
             features = block(features, among)
-        features = self.middle(features, among).relu()
-        return features
+        return self.middle(features, among).relu()
 
     def decode(self, features: Tensor, geometry: Geometry) -> Tensor:
         """The half that crosses to the targets."""

@@ -1,4 +1,4 @@
-"""PCCNN and its -Bv, -Sp and -Bv-Sp variants as methods: what goes into the backbone, and what is made of its output."""
+"""PCCNN, -Bv, -Sp and -Bv-Sp as methods: what goes into the backbone, and what is made of its output."""
 
 from dataclasses import replace
 from typing import ClassVar, Literal
@@ -54,8 +54,8 @@ class PCCNN(LearnedUpsampler):
     bv: ClassVar[bool] = False
     sp: ClassVar[bool] = False
     recipes: ClassVar = {
-        "small": Recipe(epochs=10, batch=2, learning_rate=1e-2),
-        "paper": Recipe(epochs=2000, batch=16, learning_rate=1e-3, weight_decay=0.01, schedule="constant"),
+        "small": Recipe(epochs=10, batch=2, learning_rate=4e-3),
+        "paper": Recipe(epochs=1000, batch=16, learning_rate=1e-3, weight_decay=0.01, schedule="constant"),
     }
     network: Predictor
 
@@ -88,6 +88,16 @@ class PCCNN(LearnedUpsampler):
             **(self._mended(patch, matrix) if self.mended else self._published(patch)),
         }
         return {key: np.asarray(array, np.float32) for key, array in arrays.items()}
+
+    @torch.no_grad()
+    def kernel(self, angles: np.ndarray, b_in: float, b_out: float) -> np.ndarray:
+        """(len(angles), C): the weights with which a target reads an input that lies these radians from it."""
+        directions = torch.tensor(np.c_[np.sin(angles), 0 * angles, np.cos(angles)], dtype=torch.float32)[None]
+        inputs = QPoints(directions, torch.full((1, len(angles)), float(b_in)))
+        target = QPoints(torch.eye(3)[None, 2:], torch.full((1, 1), float(b_out)))
+        backbone = self.network.backbone
+        pairs = backbone.embedding.pairs(inputs, target, centre=torch.full((1, 3), 0.5), connected=torch.ones(1, 3))
+        return backbone.bridge.pointwise.hypernetwork(pairs.coordinates)[0, 0].numpy()
 
     def _published(self, patch: Patch) -> dict[str, np.ndarray]:
         """Each shell scaled to about -1 to 1, and a loss over the whole patch."""

@@ -77,13 +77,11 @@ class Examples:
         corner = (voxels[random.integers(len(voxels))] - extent // 2).clip(0, layout.rows.shape - extent)
         box = tuple(map(slice, corner, corner + extent, strides))
         scale = self.method.experience.normalisation.scale(scan.array("sample")[:, inputs])
-        signal = scan.array("signal")
-        patch = layout.patch(
-            layout.cut(signal, box, measured) / scale, box, table.select(measured), table.select(targets)
-        )
+        volumes = layout.cut(scan.array("signal"), box, measured) / scale
+        patch = layout.patch(volumes, box, table.select(measured), table.select(targets))
         # Half of the examples are made noisier, so that the network learns to judge the noise for itself.
         noise = random.standard_normal((count + 1, *shape), np.float32) * patch.mask
         noise *= max(random.uniform(-1, 1), 0) * protocol.extra_noise
         patch = replace(patch, b0=np.abs(patch.b0 + noise[0]), signal=np.abs(patch.signal + noise[1:]))
-        truth = layout.cut(scan.array("denoised") if scan.denoised else signal, box, targets) / scale
+        truth = layout.cut(scan.truth(), box, targets) / scale
         return self.method.arrays(patch) | {"truth": truth}

@@ -1,7 +1,7 @@
 """Which volumes of a full scan count as measured, and which are to be predicted."""
 
 from dataclasses import dataclass
-from itertools import product
+from importlib.util import find_spec
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -44,7 +44,7 @@ class Sampling:
 
     @property
     def name(self) -> str:
-        return f"{self.mode}, {self.directions} at b={self.shell}"
+        return f"{self.mode}-{self.directions}b{self.shell}"
 
     def split(self, table: Gradients) -> tuple[np.ndarray, np.ndarray]:
         """The volumes measured (the first b=0 and well-spread directions), and those left to predict."""
@@ -61,8 +61,8 @@ class Protocol(Settings):
     input_shells: tuple[PositiveInt, ...] = Field((1000,), min_length=1)
     modes: tuple[Mode, ...] = Field(("single-shell",), min_length=1)
     train_directions: tuple[Count, Count] = (6, 20)  # the fewest and the most
-    patch: int = Field(10, ge=3, le=64)  # voxels along a side
-    steps: PositiveInt = 100  # batches in an epoch
+    patch: int = Field(8, ge=3, le=64)  # voxels along a side
+    steps: PositiveInt = 200  # batches in an epoch
     extra_noise: float = Field(0.06, ge=0, le=1)  # its largest SD, in the scan's unit of intensity
 
     @model_validator(mode="after")
@@ -71,5 +71,20 @@ class Protocol(Settings):
             raise ValueError("train_directions is the fewest and then the most, such as [6, 20]")
         return self
 
-    def samplings(self, directions: tuple[int, ...]) -> list[Sampling]:
-        return [Sampling(*choice) for choice in dict.fromkeys(product(self.modes, self.input_shells, directions))]
+
+class Scoring(Settings):
+    """How a completed scan is scored."""
+
+    slices: PositiveInt | None = None  # only these many axial slices, in the middle of the brain
+    single_shell_csd: Literal["msmt", "ss3t"] = "msmt"  # two tissues, or three by cs-dmri
+    noddi: bool = False  # by AMICO
+
+    @model_validator(mode="after")
+    def _has_its_extras(self) -> Self:
+        for extra, module, used in (
+            ("ss3t", "cs_dmri", self.single_shell_csd == "ss3t"),
+            ("noddi", "amico", self.noddi),
+        ):
+            if used and not find_spec(module):
+                raise ValueError(f"{extra} needs an optional library: pip install 'kqfold[{extra}]'")
+        return self

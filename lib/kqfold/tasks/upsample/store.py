@@ -1,4 +1,4 @@
-"""A training scan on disk, from which a patch is read without loading the rest."""
+"""A full scan on disk, from which a patch is read without loading the rest."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from kqfold.data.gradients import Gradients
+from kqfold.data.grid import Grid
 from kqfold.data.scan import Scan
 from kqfold.files import whole_folder
 from kqfold.methods.upsample.patches import Layout, sample
@@ -51,6 +52,15 @@ class Stored:
         facts = read_json(Path(folder) / "scan.json")
         table = Gradients.of(facts["bvals"], facts["directions"])
         return cls(Path(folder), table, np.array(facts["voxel_size"]), np.array(facts["connected"]), facts["denoised"])
+
+    def scan(self) -> Scan:
+        """The scan within its mask's bounding box. Its grid has the right spacing, but not its place in the world."""
+        mask = self.array("rows") >= 0
+        return Scan(self.array("signal"), mask, Grid.of(mask.shape, np.diag([*self.voxel_size, 1])), self.gradients)
+
+    def truth(self) -> np.ndarray:
+        """(V, N): what predictions are held to."""
+        return self.array("denoised" if self.denoised else "signal")
 
     def array(self, name: str) -> np.ndarray:
         """A fresh memory map, whose pages go when it does."""

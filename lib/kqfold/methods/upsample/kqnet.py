@@ -1,0 +1,62 @@
+"""New directions from kqnet's shipped weights: the signal that its tissues predict."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kqfold.data.gradients import Gradients
+from kqfold.data.scan import Scan
+from kqfold.errors import InputError
+from kqfold.methods.fod.kqnet.inputs import signal_model
+from kqfold.methods.fod.kqnet.method import KQNet
+from kqfold.methods.fod.short import ShortScan
+from kqfold.methods.registry import SHIPPED, Size
+from kqfold.methods.upsample.base import Upsampler
+from kqfold.physics.responses import SHELL_MARGIN, SHELL_TOLERANCE, estimate_responses
+from kqfold.physics.sampling import Sampling
+
+
+class ShippedKQNet(Upsampler):
+    """It uses every measured shell at once, and serves no other: the responses are known only where measured."""
+
+    label = "kqnet, shipped weights"
+
+    def __init__(self, size: Size, device: str = "cpu") -> None:
+        super().__init__(size)
+        self.kqnet = KQNet.load(SHIPPED, device)
+
+    def check(self, scan: Scan, targets: Gradients) -> list[str]:
+        _on_measured_shells(targets, scan.gradients)
+        return self.kqnet.check(_short(scan))
+
+    def predict(self, scan: Scan, targets: Gradients, region: np.ndarray | None = None) -> np.ndarray:
+        short, measured = _short(scan), scan.gradients
+        shell = _on_measured_shells(targets, measured)
+        both = replace(
+            measured,
+            bvals=np.r_[measured.bvals, targets.bvals],
+            directions=np.r_[measured.directions, targets.directions],
+            shell=np.r_[measured.shell, shell],
+        )
+        matrix, units = signal_model(both, short.responses)
+        fitted, wanted = np.split((matrix * units).T.astype("f4"), [len(measured)], 1)
+        rows = slice(None) if region is None else region[scan.mask]
+        tissues = self.kqnet.expect(short)[0][rows]
+        # Three tissues can't match every voxel's decay with b, so each shell keeps the mean that was measured.
+        offset = measured.shell_means(scan.signal[rows] - tissues @ fitted)
+        return (tissues @ wanted + offset[:, shell]).clip(0)
+
+
+def _short(scan: Scan) -> ShortScan:
+    return ShortScan(scan, Sampling.full(scan.mask.shape, len(scan.gradients)), estimate_responses(scan))
+
+
+def _on_measured_shells(targets: Gradients, measured: Gradients) -> np.ndarray:
+    """(T,) the measured shell of each target."""
+    distance = np.abs(targets.shells[targets.shell, None] - measured.shells)
+    if (other := distance.min(1) > np.maximum(SHELL_MARGIN, SHELL_TOLERANCE * targets.bvals)).any():
+        raise InputError(
+            f"The shipped weights add directions only to shells that were measured. The scan has {measured}, and "
+            f"b={targets.bvals[other][0]:.0f} is asked for. For a new shell, give a model trained for it with --model."
+        )
+    return distance.argmin(1)

@@ -1,0 +1,37 @@
+"""Put one full scan of an upsample study on disk, ready for training or scoring."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kqfold.data.read import read_scan
+from kqfold.data.scan import Scan
+from kqfold.errors import InputError
+from kqfold.stages.surveyed import Surveyed
+from kqfold.tasks.upsample.protocol import find_shell
+from kqfold.tasks.upsample.store import write_stored
+
+
+def store_scan(scan: Surveyed, shells: Sequence[int], directions: int, patch2self: bool, out: Path) -> None:
+    """Each of `shells` must have more than `directions` volumes."""
+    full = read_scan(scan.masked, scan.reading, check_axes=False)
+    try:
+        for b in shells:
+            find_shell(full.gradients, b, directions)
+    except InputError as error:
+        raise InputError(f"{scan.files.dwi}: {error}") from None
+    write_stored(out, full, denoised(full) if patch2self else None)
+
+
+def denoised(scan: Scan) -> np.ndarray:
+    """(V, N) by DIPY's Patch2Self (Fadnavis et al. 2020), which regresses each volume on the others."""
+    from dipy.denoise.patch2self import patch2self
+
+    voxels, volumes = scan.signal.shape
+    # With no spatial patch the voxels' places don't matter, but DIPY mishandles an axis of length 1.
+    image = np.resize(scan.signal, (voxels // 4 + 2, 2, 2, volumes))
+    cleaned = patch2self(
+        image, scan.gradients.bvals, version=1, patch_radius=(0, 0, 0), shift_intensity=False, clip_negative_vals=True
+    )
+    return np.asarray(cleaned.reshape(-1, volumes)[:voxels], np.float32)

@@ -1,0 +1,46 @@
+"""The settings of an upsample study."""
+
+from itertools import product
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from kqfold.methods.registry import MethodSettings
+from kqfold.settings import Name
+from kqfold.tasks.base import SplitStudy
+from kqfold.tasks.upsample.protocol import Count, Protocol, Sampling, Scoring
+
+BASELINES = ("lowres", "sh")
+
+
+class UpsampleStudy(SplitStudy, Protocol):
+    task: Literal["upsample"]
+    directions: tuple[Count, ...] = Field((6, 10, 20), min_length=1)  # of the short scans that are scored
+    scoring: Scoring = Scoring()
+    patch2self: bool = False  # denoise what predictions are held to
+    also_test: tuple[Name, ...] = ()  # more cohorts to score, each in a table of its own
+
+    @field_validator("methods")
+    @classmethod
+    def _with_baselines(cls, methods: tuple[MethodSettings, ...]) -> tuple[MethodSettings, ...]:
+        named = {method.name for method in methods}
+        return (*(MethodSettings.model_validate(name) for name in BASELINES if name not in named), *methods)
+
+    @model_validator(mode="after")
+    def _scores_each_cohort_once(self) -> Self:
+        if len(set(self.cohorts)) < len(self.cohorts):
+            raise ValueError("also_test repeats a cohort of the study. Name only other cohorts, once each")
+        return self
+
+    @property
+    def cohorts(self) -> list[str]:
+        return [*super().cohorts, *self.also_test]
+
+    @property
+    def protocol(self) -> Protocol:
+        """The settings that training depends on, so that changing any other retrains nothing."""
+        return Protocol(**{name: getattr(self, name) for name in Protocol.model_fields})
+
+    @property
+    def samplings(self) -> list[Sampling]:
+        return [Sampling(*each) for each in dict.fromkeys(product(self.modes, self.input_shells, self.directions))]

@@ -1,0 +1,176 @@
+# An upsample study, from full scans to its scores, and its models on new scans.
+
+
+def upsample_store_args(wildcards):
+    study = settings.studies[wildcards.study]
+    trains = member(wildcards) in plan.members(wildcards.study, "train", "validation")
+    return {
+        "scan": plan.surveyed(*member(wildcards)),
+        "shells": study.input_shells,
+        "directions": max(study.train_directions if trains else study.directions),
+        "patch2self": study.patch2self,
+    }
+
+
+rule upsample_store:
+    input:
+        needs(upsample_store_args),
+    output:
+        out=directory("results/work/studies/{study}/{cohort}/{scan}/stored"),
+    log:
+        "results/logs/upsample_store/{study}/{cohort}/{scan}.log",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(1500, 8),
+        runtime=scaled(10, 0.2),
+    params:
+        args=upsample_store_args,
+        code=code("upsample_store.py"),
+    script:
+        "../scripts/upsample_store.py"
+
+
+def upsample_train_args(wildcards):
+    name, study = wildcards.study, settings.studies[wildcards.study]
+    return {
+        "settings": study.method(wildcards.method),
+        "protocol": study.protocol,
+        "training": [plan.work(name, scan, "stored") for scan in plan.members(name, "train")],
+        "validation": [plan.work(name, scan, "stored") for scan in plan.members(name, "validation")],
+        "simulated": settings.cohorts[study.cohort].simulated,
+    }
+
+
+rule upsample_train:
+    input:
+        needs(upsample_train_args),
+        ancient(CHECKED),
+    output:
+        out=directory("results/studies/{study}/models/{condition}/{method}"),
+    log:
+        "results/logs/upsample_train/{study}/{condition}/{method}.log",
+    wildcard_constraints:
+        study=studies_of("upsample"),
+    conda:
+        "../envs/kqfold.yaml"
+    threads: settings.training_threads
+    resources:
+        mem_mb=by_size(4000, 32000),
+        runtime=by_size(120, 1440),
+        gpu=method_gpus,
+    params:
+        args=upsample_train_args,
+        code=code("upsample_train.py", method_module),
+    script:
+        "../scripts/upsample_train.py"
+
+
+def upsample_evaluate_args(wildcards):
+    study = settings.studies[wildcards.study]
+    return {
+        "model": plan.model(wildcards.study, *study.conditions, wildcards.method),
+        "stored": plan.work(wildcards.study, member(wildcards), "stored"),
+        "samplings": study.samplings,
+        "scoring": study.scoring,
+    }
+
+
+rule upsample_evaluate:
+    input:
+        needs(upsample_evaluate_args),
+    output:
+        out=directory("results/work/studies/{study}/{cohort}/{scan}/upsampled/{method}"),
+    log:
+        "results/logs/upsample_evaluate/{study}/{method}/{cohort}/{scan}.log",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(3000, 8),
+        runtime=by_size(120, 1440),
+        gpu=method_gpus,
+    params:
+        args=upsample_evaluate_args,
+        code=code("upsample_evaluate.py", method_module),
+    script:
+        "../scripts/upsample_evaluate.py"
+
+
+def upsample_summarise_args(wildcards):
+    name, study = wildcards.study, settings.studies[wildcards.study]
+    tested = {study.test_cohort or study.cohort: plan.members(name, "test")}
+    tested |= {cohort: [(cohort, scan) for scan in plan.images(cohort)] for cohort in study.also_test}
+    methods = [method.name for method in study.methods]
+    return {
+        "name": name,
+        "study": study,
+        "simulated": {cohort: settings.cohorts[cohort].simulated for cohort in study.cohorts},
+        "denoised": any("denoise" in settings.cohorts[cohort].preprocess for cohort in study.cohorts),
+        "sizes": {part: len(scans) for part, scans in plan.parts[name].items()},
+        "models": {method: plan.model(name, *study.conditions, method) for method in methods},
+        "results": {
+            cohort: {
+                method: {scan_name(scan[1]): plan.work(name, scan, f"upsampled/{method}") for scan in scans}
+                for method in methods
+            }
+            for cohort, scans in tested.items()
+        },
+    }
+
+
+rule upsample_summarise:
+    input:
+        needs(upsample_summarise_args),
+    output:
+        metrics="results/studies/{study}/metrics.tsv",
+        section="results/studies/{study}/section.html",
+    log:
+        "results/logs/upsample_summarise/{study}.log",
+    wildcard_constraints:
+        study=studies_of("upsample"),
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(2000),
+        runtime=scaled(10),
+    params:
+        args=upsample_summarise_args,
+        code=code("upsample_summarise.py"),
+    script:
+        "../scripts/upsample_summarise.py"
+
+
+def upsample_apply_args(wildcards):
+    return {
+        "scan": applied_scan(wildcards),
+        "model": plan.applied[wildcards.application].folder,
+        "targets": settings.apply[wildcards.application].targets,
+    }
+
+
+rule upsample_apply:
+    input:
+        needs(upsample_apply_args),
+        ancient(CHECKED),
+    output:
+        image="results/apply/{application}/{scan}_desc-upsampled_dwi.nii.gz",
+        tables_too=multiext("results/apply/{application}/{scan}_desc-upsampled_dwi", ".bval", ".bvec", ".json"),
+    log:
+        "results/logs/upsample_apply/{application}/{scan}.log",
+    wildcard_constraints:
+        application=applications_of("upsample"),
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 2
+    resources:
+        mem_mb=scaled(4000, 4),
+        runtime=scaled(30, 0.2),
+        gpu=applied_gpus,
+    params:
+        args=upsample_apply_args,
+        code=code("upsample_apply.py", applied_module),
+    script:
+        "../scripts/upsample_apply.py"

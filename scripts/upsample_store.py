@@ -1,0 +1,4 @@
+from kqfold.stages.upsample_store import store_scan
+from kqfold.workflow.job import run
+
+run(snakemake, store_scan)
