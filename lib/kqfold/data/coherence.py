@@ -28,12 +28,10 @@ _WORKING_MM = 2.5  # finer scans are thinned to about this spacing
 _BLOCK_MM = 12.0  # blocks of this size count as independent evidence
 _MIN_BLOCKS = 20
 
-# Another order must win by this many standard errors, and by more the lower it scores: whole brains score 0.17 to
-# 0.19, while the anatomy in a thin slab can favour a wrong order by 5 standard errors at a score under 0.1.
-_CLEAR_Z = 4.5
-_CLEAR_Z_TIMES_SCORE = 0.7
-# With few directions, noise in the tensors has a shape of its own, which can pass for anatomy.
-_FEW_DIRECTIONS, _CLEAR_Z_WITH_FEW = 12, 7.0
+# The anatomy in a thin slab can favour a wrong order by 5 standard errors, and noise in a few directions by more.
+# So another order must win by 7, or by 4.5 with a score near a whole brain's (0.17 to 0.19) and enough directions.
+_CERTAIN_Z, _MIN_SCORE = 7.0, 0.04
+_LIKELY_Z, _HIGH_SCORE, _ENOUGH_DIRECTIONS = 4.5, 0.15, 12
 
 
 @dataclass(frozen=True)
@@ -46,9 +44,9 @@ class Coherence:
 
     @property
     def is_against_table(self) -> bool:
-        best = self.scores.argmax()
-        needed = _CLEAR_Z_WITH_FEW if self.directions < _FEW_DIRECTIONS else _CLEAR_Z
-        return bool(self.z[best] >= needed and self.z[best] * self.scores[best] >= _CLEAR_Z_TIMES_SCORE)
+        score, z = self.scores.max(), self.z[self.scores.argmax()]
+        likely = z >= _LIKELY_Z and score >= _HIGH_SCORE and self.directions >= _ENOUGH_DIRECTIONS
+        return bool(likely or (z >= _CERTAIN_Z and score >= _MIN_SCORE))
 
 
 def check_axes(scan: Scan, table: Table) -> None:

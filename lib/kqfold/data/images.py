@@ -30,7 +30,8 @@ MAX_VALUES = 10_000_000_000
 BLOCK = 16
 
 _DEFLATE_RATIO = 1032  # the most that gzip can shrink anything
-_UNREADABLE = (OSError, EOFError, zlib.error, isal_zlib.error)
+_UNREADABLE: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, isal_zlib.error)
+_BAD_HEADER = (*_UNREADABLE, ImageFileError, HeaderDataError, ValueError, OverflowError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,7 +197,7 @@ def _load_header(path: Path) -> Any:
         )
     try:
         image = nib.load(path)
-    except (*_UNREADABLE, ImageFileError, HeaderDataError, ValueError, OverflowError) as error:
+    except _BAD_HEADER as error:
         raise _damaged(path, f"its header can't be read: {error}") from None
     if not isinstance(image, nib.Nifti1Pair):
         raise InputError(f"{path} is not a NIfTI volume. Convert the scan again with dcm2niix.")

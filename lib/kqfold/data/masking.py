@@ -31,7 +31,7 @@ def brain_mask(b0: np.ndarray, weighted: np.ndarray, voxel_size: np.ndarray) -> 
 
     core = _solid_parts(small_both >= _bright_level(small_both), small_weighted, spacing)
     for _ in range(_ROUNDS):
-        b0_level, both_level = local_levels([small_b0, small_both], core, spacing)
+        b0_level, both_level = local_levels([small_b0, small_both], core, _LEVEL_MM / spacing)
         core = _solid_parts(_is_brain(small_b0, small_both, b0_level, both_level), small_weighted, spacing)
 
     # The core lies a bridge's width inside the surface: go back out, at full resolution.
@@ -57,18 +57,16 @@ def _bright_level(image: np.ndarray) -> float:
     return min(level, float(values.max()))
 
 
-def local_levels(images: list[np.ndarray], core: np.ndarray, spacing: np.ndarray) -> list[np.ndarray]:
-    """Each image's mean over the core near each voxel, tending to the whole core's far from it."""
-    share, *totals = (
-        ndimage.gaussian_filter(v * core, _LEVEL_MM / spacing, truncate=3) for v in (np.float32(1), *images)
-    )
+def local_levels(images: list[np.ndarray], core: np.ndarray, reach: np.ndarray) -> list[np.ndarray]:
+    """Each image's mean over the core within (3,) `reach` voxels of each, tending to the whole core's far from it."""
+    share, *totals = (ndimage.gaussian_filter(v * core, reach, truncate=3) for v in (np.float32(1), *images))
     return [(total + 1e-3 * v[core].mean()) / (share + 1e-3) for total, v in zip(totals, images, strict=True)]
 
 
 def _solid_parts(mask: np.ndarray, weighted: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     """What is left of the large parts after erosion. Size is weighted signal, of which eyes have none."""
     eroded = ndimage.binary_erosion(mask, _ball(_BRIDGE_MM, spacing), border_value=1)
-    for axis in np.flatnonzero((mask.shape * spacing > _SLAB_MM) & (spacing <= _BRIDGE_MM)):
+    for axis in np.flatnonzero((spacing * mask.shape > _SLAB_MM) & (spacing <= _BRIDGE_MM)):
         np.moveaxis(eroded, axis, 0)[[0, -1]] = False  # what the image's edge cuts thin is not known to be solid
     labels, _ = ndimage.label(eroded if eroded.any() else mask)
     sizes = np.bincount(labels.ravel(), weighted.ravel())[1:]

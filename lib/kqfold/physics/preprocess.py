@@ -16,6 +16,8 @@ from kqfold.errors import InputError
 from kqfold.physics.motion import MIN_EXTENT_MM, contrast_bias, shows_motion
 
 _REGISTRATION_MM = 3.0  # volumes are thinned to about this spacing
+_SHADING_MM = 12.0  # shading broader than this is divided out
+_DETAIL_MM = 4.0  # and between shells, whose broad contrast differs too, all but this fine detail
 _BRIGHTEST = 2.5  # times the local level: eyes and fluid are clipped there
 _SAMPLES = 10_000  # points in the brain; mutual information takes five times as many
 _MARGIN_MM = 6.0  # around the brain, so that its edge takes part
@@ -50,13 +52,13 @@ def correct_motion(
         # Contrast is alike within a shell, so its volumes go to their own mean, and only that mean to b=0's.
         for shell in range(len(gradients.shells)):
             members = np.flatnonzero(gradients.shell == shell)
-            volumes = aligner.flattened(dense, members)
+            volumes = aligner.flattened([aligner.thinned(dense[..., index]) for index in members], _SHADING_MM)
             found, mean = aligner.align_shell(volumes, gradients.select(members), pool)
             poses[members] = [aligner.matrix(pose) for pose in found]
             if shell == 0:
                 b0 = mean
             else:
-                poses[members] = poses[members] @ aligner.matrix(aligner.register(b0, mean, np.zeros(6), alike=False))
+                poses[members] = poses[members] @ aligner.matrix(aligner.align_means(b0, mean))
         poses = poses @ np.linalg.inv(poses[np.argmax(gradients.b0)])
 
         def move(index: int) -> None:
@@ -85,10 +87,12 @@ class _Aligner:
             (ndimage.distance_transform_edt(~self.brain, self.spacing) <= _MARGIN_MM).astype("u1")
         )
 
-    def flattened(self, dense: np.ndarray, members: np.ndarray) -> list[sitk.Image]:
-        """Some volumes over their local level: a coil's shading stays still while the head moves, and misleads."""
-        volumes = [ndimage.uniform_filter(dense[..., index], self.step)[self.coarse] for index in members]
-        [level] = local_levels([np.mean(volumes, axis=0)], self.brain, self.spacing)
+    def thinned(self, volume: np.ndarray) -> np.ndarray:
+        return np.array(ndimage.uniform_filter(volume, self.step)[self.coarse])
+
+    def flattened(self, volumes: list[np.ndarray], reach_mm: float) -> list[sitk.Image]:
+        """Thinned volumes over their local level: a coil's shading stays still while the head moves, and misleads."""
+        [level] = local_levels([np.mean(volumes, axis=0)], self.brain, reach_mm / self.spacing)
         return [self._image(np.clip(volume / level, 0, _BRIGHTEST).astype(np.float32)) for volume in volumes]
 
     def align_shell(
@@ -100,6 +104,15 @@ class _Aligner:
             poses = np.array(list(pool.map(self.register, repeat(self._mean(volumes, poses)), volumes, poses)))
             poses -= contrast_bias(poses, shell)
         return poses, self._mean(volumes, poses)
+
+    def align_means(self, b0: sitk.Image, mean: sitk.Image) -> np.ndarray:
+        """(6,) a shell's pose against b=0's. The mask that picks out detail fits the shell only once it has moved."""
+        pose = np.zeros(6)
+        for _ in range(3):
+            arrays = (sitk.GetArrayFromImage(image).T for image in (b0, self._mean([mean], pose[None])))
+            [fixed], [moving] = (self.flattened([array], _DETAIL_MM) for array in arrays)
+            pose += self.register(fixed, moving, np.zeros(6), alike=False)
+        return pose
 
     def register(self, fixed: sitk.Image, moving: sitk.Image, start: np.ndarray, alike: bool = True) -> np.ndarray:
         """The pose that takes points of `fixed` to `moving`; by mutual information unless their contrast is alike."""
