@@ -84,4 +84,4 @@ def test_bad_nodes_are_refused(tmp_path, header, rows, message):
 def test_ids_must_match_the_subject_table(tmp_path, ids, message):
     (tmp_path / "subjects.csv").write_text("subjectID,class\n" + "".join(f"{each},ALS\n" for each in ids))
     with pytest.raises(InputError, match=message):
-        AFQCohort(source="afq", nodes=write(tmp_path), subjects=tmp_path / "subjects.csv").profiles()
+        AFQCohort(source="afq", nodes=write(tmp_path), subjects=tmp_path / "subjects.csv").entries(tmp_path)

@@ -168,7 +168,7 @@ def _compiled(formula: Formula) -> Any:
                                 stage[row + i] = array[member, plane, first + i]
                         row += np.uint64(BLOCK)
                 for lane in range(0, np.int64(width), WIDTH):
-                    _apply(name, stage, lane)
+                    _apply(name, stage, lane)  # type: ignore[call-arg]
                 for plane in range(kept.shape[1]):
                     for i in range(width):
                         kept[member, plane, first + i] = stage[row + i]
@@ -190,5 +190,5 @@ def evaluate(formula: Formula, *arrays: np.ndarray) -> tuple[np.ndarray, np.ndar
         raise ValueError(f"{formula.function.__name__} cannot take {[array.shape for array in arrays]}")
     kept = np.empty((members, formula.kept, groups), dtype)
     summed = np.zeros((1, formula.summed, groups), dtype)
-    _compiled(formula)(tuple(np.require(array, dtype, "CW") for array in arrays), kept, summed)
+    _compiled(formula)(tuple(np.require(array, dtype, ["C", "W"]) for array in arrays), kept, summed)
     return kept, summed

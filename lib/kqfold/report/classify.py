@@ -21,8 +21,8 @@ SUSPECT = 0.05  # a p-value under this draws a warning
 COLUMNS = 3  # of plots
 
 
-def classify_section(name: str, results: Results, simulated: bool, tracts: Markup | None = None) -> Markup:
-    """`tracts` is the section on extraction, where there was any."""
+def classify_section(name: str, results: Results, simulated: tuple[bool, bool], tracts: Markup | None = None) -> Markup:
+    """`simulated` is said of the cohort and of the test cohort. `tracts` is the section on extraction."""
     study, about = results.study, results.dataset.about
     main, primary = study.splits[0], study.primary_name
     own = [person for person in results.people if not person.external]
@@ -52,9 +52,9 @@ def classify_section(name: str, results: Results, simulated: bool, tracts: Marku
             for method, each in results.outcomes.items()
         ],
         chance=[
-            {"method": method} | dict(zip(("mean AUC", "highest AUC", "p"), found.values(), strict=True))
+            {"method": method} | dict(zip(("mean AUC", "highest AUC", "p"), chance.values(), strict=True))
             for method in results.outcomes
-            if (found := results.by_chance(method))
+            if (chance := results.by_chance(method))
         ],
         groups=[{"": each.name, "patients": each.patients, "controls": each.controls, "p": each.p} for each in groups],
         suspects=[each.name for each in groups if each.p < SUSPECT],
@@ -104,9 +104,9 @@ def _draw_curves(results: Results) -> Markup:
         axis = figure.add_subplot(rows, min(len(schemes), COLUMNS), index + 1)
         axis.plot([0, 1], [0, 1], ":", color="grey", lw=0.8)
         for method in results.outcomes:
-            style = {"color": "black", "ls": "--"} if method == BASELINE else {}
             width = 2.4 if method == results.study.primary_name else 1.1
-            axis.plot(*roc(*results.tested(method, scheme)[:2]), lw=width, label=method, **style)
+            false, true = roc(*results.tested(method, scheme)[:2])
+            axis.plot(false, true, "k--" if method == BASELINE else "-", lw=width, label=method)
         axis.set(title=SCHEMES[scheme], xlabel="1 - specificity", ylabel="sensitivity", aspect="equal")
     figure.legend(*axis.get_legend_handles_labels(), loc="outside right center", frameon=False)
     return image(figure, "ROC curves")

@@ -1,6 +1,5 @@
 """A cohort of tract profiles in AFQ's long form, `nodes.csv`: one row for each subject, tract and node."""
 
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self
@@ -10,6 +9,7 @@ from pydantic import model_validator
 
 from kqfold.errors import InputError
 from kqfold.sources.base import Cohort, Entry
+from kqfold.sources.subjects import UserPath, attributes
 from kqfold.tables import Row, bare_label, read_subjects, read_table, some
 from kqfold.tracts.profiles import Profiles
 
@@ -22,8 +22,8 @@ MOST_TENSORS = 20_000_000
 
 class AFQCohort(Cohort):
     source: Literal["afq"]
-    nodes: Path
-    subjects: Path  # one row a subject: its ID, and its group, age, sex, site and family where known
+    nodes: UserPath
+    subjects: UserPath | None = None  # one row a subject: its ID, and its group, age, sex, site and family where known
 
     @model_validator(mode="after")
     def _no_images(self) -> Self:
@@ -32,17 +32,13 @@ class AFQCohort(Cohort):
         return self
 
     def entries(self, folder: Path, offline: bool = False) -> list[Entry]:
-        """One for each subject. Sessions show only in the nodes, which are too many to read at every start."""
-        if not self.nodes.is_file():
-            raise InputError(f"{self.nodes} does not exist. Set `nodes` to AFQ's nodes.csv.")
-        return [Entry(subject, None, attributes=row) for subject, row in read_subjects(self.subjects).items()]
-
-    def profiles(self) -> list[tuple[Entry, Profiles]]:
-        scans = read_nodes(self.nodes)
-        table = read_subjects(self.subjects, expected={entry.subject for entry, _ in scans})
-        if absent := sorted(set(table) - {entry.subject for entry, _ in scans}):
+        entries = [entry for entry, _ in read_nodes(self.nodes)]
+        if self.subjects is None:
+            return entries
+        table = read_subjects(self.subjects, expected=dict.fromkeys(entry.subject for entry in entries))
+        if absent := sorted(set(table) - {entry.subject for entry in entries}):
             raise InputError(f"{self.nodes} has no rows for {some(absent)}. Remove them from {self.subjects}.")
-        return [(replace(entry, attributes=table[entry.subject]), profiles) for entry, profiles in scans]
+        return [replace(entry, attributes=attributes(table[entry.subject])) for entry in entries]
 
 
 def read_nodes(path: Path) -> list[tuple[Entry, Profiles]]:
@@ -67,10 +63,7 @@ def read_nodes(path: Path) -> list[tuple[Entry, Profiles]]:
     values = np.full((*shape, 2), np.nan, np.float32)
     values.reshape(-1, 2)[places] = _diffusivities(path, rows)
     tensors = values[..., [0, 1, 1], None] * np.eye(3, dtype=np.float32)
-    sessions = defaultdict(list)
-    for subject, session in names:
-        sessions[subject].append(session)
-    several = any(len(each) > 1 for each in sessions.values())  # pyAFQ calls a lone session "unknown"
+    several = len({session for _, session in names}) > 1  # pyAFQ calls a lone session "unknown"
     return [
         (Entry(subject, None, (several and session) or None), Profiles(tuple(tracts.tolist()), field, atlas=ATLAS))
         for (subject, session), field in zip(names, tensors, strict=True)

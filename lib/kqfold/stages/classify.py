@@ -5,14 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from kqfold.data.files import Reading, ScanFiles
-from kqfold.errors import InputError
 from kqfold.files import whole_folder
-from kqfold.provenance import write_json, write_sidecar
+from kqfold.provenance import write_sidecar
 from kqfold.stages.fod import check_folder
 from kqfold.stages.tracts import extract_tracts, report_tracts
-from kqfold.tables import write_table
-from kqfold.tasks.classify.extracted import Extracted, read_extraction
-from kqfold.tasks.classify.predict import NOTICE, check_tracts, load_model, predict
+from kqfold.tasks.classify.extracted import Extraction, read_tracts
+from kqfold.tasks.classify.predict import NOTICE, TooLittle, check_tracts, load_model, predict
 from kqfold.tracts.settings import TRACTS, Atlas
 
 PREDICTION = "prediction.json"
@@ -28,7 +26,7 @@ def classify_scan(
     template: Path | None = None,
     device: str = "cpu",
 ) -> dict[str, Any]:
-    """Extract a scan's tracts and score them. `atlas` and `template` replace the paths that the model was trained with."""
+    """Extract a scan's tracts and score them. `atlas` and `template` replace the model's own."""
     check_folder(out)
     classifier = load_model(model, device)
     check_tracts(classifier, "a scan's SMATT profiles", TRACTS)
@@ -37,27 +35,20 @@ def classify_scan(
         settings = Atlas(folder=atlas or settings.folder, template=template or settings.template)
     with whole_folder(out) as scratch:
         notes = extract_tracts(files, reading, settings, scratch)
-        prediction = predict(classifier, *read_extraction(scratch))
+        prediction = predict(classifier, *read_tracts(scratch))
         prediction["warnings"] = list(dict.fromkeys([*notes, *prediction["warnings"]]))
         write_sidecar(scratch / PREDICTION, [*files.found().paths(), model], {"atlas": settings}, **prediction)
         report_tracts({files.dwi.name: scratch}, scratch / "report.html", f"kqfold classify: {files.dwi.name}")
     return prediction
 
 
-def classify_cohort(model: Path, scans: Sequence[Extracted], out: Path, device: str = "cpu") -> list[dict[str, Any]]:
-    """Write each scan's prediction and one table of all. A scan that can't be scored gets the reason, and no score."""
+def classify_extracted(model: Path, scans: Extraction, outs: Sequence[str], device: str = "cpu") -> None:
+    """Write each scan's prediction. One that covers too little gets the reason and no score, and stops no other."""
     classifier = load_model(model, device)
-    check_tracts(classifier, scans[0].profiles.atlas, scans[0].profiles.tracts)
-    rows = []
-    with whole_folder(out) as scratch:
-        for scan in scans:
-            try:
-                prediction = predict(classifier, scan.profiles, scan.acquisition)
-            except InputError as error:
-                prediction = {"notice": NOTICE, **dict.fromkeys(SUMMARY), "warnings": [f"Not scored. {error}"]}
-            write_json(scratch / scan.entry.folder / f"{scan.entry.stem}_{PREDICTION}", prediction)
-            named = {"subject": scan.entry.subject, "session": scan.entry.session, "run": scan.entry.run}
-            summary = {key: prediction[key] for key in SUMMARY}
-            rows.append(named | summary | {"warnings": " ".join(prediction["warnings"]), "notice": NOTICE})
-        write_table(scratch / "predictions.tsv", rows)
-    return rows
+    for scan, out in zip(scans.read(), outs, strict=True):
+        try:
+            prediction = predict(classifier, scan.profiles, scan.acquisition)
+        except TooLittle as error:
+            prediction = {"notice": NOTICE, **dict.fromkeys(SUMMARY), "warnings": [f"Not scored. {error}"]}
+        summary = {key: prediction[key] for key in SUMMARY}
+        write_sidecar(Path(out), [model], {}, **prediction, Summary=summary, Notes=[*prediction["warnings"], NOTICE])

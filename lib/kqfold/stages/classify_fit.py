@@ -6,7 +6,6 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from kqfold.files import whole
-from kqfold.methods.registry import MethodSettings
 from kqfold.tasks.classify.dataset import Dataset
 from kqfold.tasks.classify.predict import training_facts
 from kqfold.tasks.classify.results import Results
@@ -16,14 +15,14 @@ from kqfold.tasks.classify.validate import seconds_per_scan, train, validate
 
 def fit_method(
     study: ClassifyStudy,
-    settings: MethodSettings,
     dataset_file: Path,
+    simulated: bool,
     outcomes_file: Path,
     model: Path,
-    simulated: bool,
     device: str = "cpu",
 ) -> None:
-    """Test a method on every split, then train the final model on the whole cohort."""
+    """Test the study's one method on every split, then train the final model on the whole cohort."""
+    (settings,) = study.methods
     dataset = Dataset.read(dataset_file)
     outcomes = validate(dataset, study, settings, device)
     own = np.array([not member.external for member in dataset.members])

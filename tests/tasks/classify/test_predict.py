@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from kqfold.errors import InputError
-from kqfold.provenance import read_json
+from kqfold.provenance import read_json, write_json
 from kqfold.report.classify import classify_section
-from kqfold.stages.classify import classify_cohort
+from kqfold.stages.classify import classify_extracted
 from kqfold.stages.classify_fit import fit_method
-from kqfold.tables import read_table
+from kqfold.tasks.classify.extracted import Extraction
 from kqfold.tasks.classify.gather import gather
 from kqfold.tasks.classify.predict import load_model, predict
 from kqfold.tasks.classify.results import Results
@@ -27,12 +27,12 @@ def trained(tmp_path_factory, make_scans, make_study):
     outcomes = {}
     for method in study.compared([scan.entry for scan in scans]):
         outcomes[method.name] = folder / f"{method.name}.safetensors"
-        fit_method(study, method, folder / "dataset", outcomes[method.name], folder / method.name, simulated=False)
+        fit_method(study.narrowed(method), folder / "dataset", False, outcomes[method.name], folder / method.name)
     return folder, Results.read(study, folder / "dataset", outcomes)
 
 
 def test_the_section_keeps_labels_as_text_and_warns_of_the_confound(trained):
-    section = classify_section("study", trained[1], simulated=False)
+    section = classify_section("study", trained[1], simulated=(False, False))
     assert "&lt;b&gt;ill&lt;/b&gt;" in section
     assert "<b>" not in section
     for words in ("For research only", "The groups differ in age", "age alone tell", "<td>b</td>", "shuffled 3 times"):
@@ -49,11 +49,16 @@ def test_the_table_has_every_score_and_person(trained):
 def test_new_scans_are_scored_and_one_that_cannot_be_says_why(trained, make_scans, tmp_path):
     scans = make_scans(5, seed=1)
     scans[4].profiles.tensors[:] = np.nan
-    classify_cohort(trained[0] / "logistic", scans, tmp_path)
-    rows = read_table(tmp_path / "predictions.tsv")
-    assert [row.get("predicted") for row in rows] == [CONTROLS, PATIENTS, CONTROLS, PATIENTS, None]
-    assert "covers 0%" in rows[4]["warnings"]
-    prediction = read_json(tmp_path / "sub-01/dwi/sub-01_prediction.json")
+    folders = [tmp_path / scan.entry.stem for scan in scans]
+    for scan, folder in zip(scans, folders, strict=True):
+        scan.profiles.write(folder)
+        write_json(folder / "tensors.json", {"Acquisition": {"voxel_size": [1.9, 1.9, 2.2], "shells": [995.0]}})
+    outs = [f"{folder}.json" for folder in folders]
+    classify_extracted(trained[0] / "logistic", Extraction([scan.entry for scan in scans], folders), outs)
+    predictions = list(map(read_json, outs))
+    assert [each["predicted"] for each in predictions] == [CONTROLS, PATIENTS, CONTROLS, PATIENTS, None]
+    assert "covers 0%" in predictions[4]["warnings"][0]
+    prediction = predictions[1]
     assert prediction["warnings"] == []
     assert "not a diagnosis" in prediction["notice"]
     assert prediction["log_odds_by_tract"]["b"] > 2 * abs(prediction["log_odds_by_tract"]["c"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kqfold.sources.afq import AFQCohort
-from kqfold.tasks.classify.extracted import read_cohort
+from kqfold.tasks.classify.extracted import Extraction
 from kqfold.tasks.classify.gather import gather
 from kqfold.tasks.classify.results import Results
 from kqfold.tasks.classify.splits import rounds
@@ -75,6 +75,6 @@ def test_tangent_net_matches_the_baseline_on_real_als_profiles(real_data, make_s
     cohort = AFQCohort(source="afq", nodes=real_data / "als/nodes.csv.gz", subjects=real_data / "als/subjects.csv")
     settings = {"label": "class", "patients": "ALS", "positions": 26, "splits": ["cv"], "folds": 6, "repeats": 1}
     study = make_study(methods=["tangent-net"], tracts=["Left Corticospinal", "Right Corticospinal"], **settings)
-    found = results(study, read_cohort(cohort, [], []))
+    found = results(study, Extraction(cohort.entries(real_data), cohort.nodes).read())
     assert found.scores("logistic", "cv")["auc"][0] > 0.7
     assert found.scores("tangent-net", "cv")["auc_gain"][0] >= 0

@@ -7,6 +7,8 @@ import numpy as np
 
 from kqfold.manifolds.spd_formulas import frechet_mean
 from kqfold.methods.base import Method
+from kqfold.methods.registry import MethodSettings
+from kqfold.training.model import read_description
 
 Reads = Literal["tensors", "odfs", "covariates"]
 
@@ -28,6 +30,11 @@ class Classifier(Method):
     typical: np.ndarray  # the training scans' mean input
     seen: np.ndarray  # where any of them had data, in a shape that broadcasts over it
 
+    @classmethod
+    def check_settings(cls, settings: MethodSettings, device: str) -> None:
+        shape = read_description(settings.start).get("shape", {}) if settings.start else {"tracts": 12, "positions": 26}
+        cls.build(settings, device, **shape)
+
     def learn(self, inputs: np.ndarray, labels: np.ndarray) -> None:
         """Fit to inputs whose labels (S,) are True for patients."""
         raise NotImplementedError
@@ -42,7 +49,7 @@ class Classifier(Method):
 
     def fit(self, inputs: np.ndarray, labels: np.ndarray) -> None:
         present = self._present(inputs)
-        self.seen = present.any(0)
+        self.seen = np.asarray(present.any(0))
         if self.reads == "tensors":
             mean = frechet_mean(np.moveaxis(inputs, 0, -3), np.moveaxis(present[..., 0, 0], 0, -1))
             neutral = np.eye(3)

@@ -7,13 +7,7 @@ from scipy.stats import chi2_contingency, mannwhitneyu
 
 from kqfold.tasks.classify.covariates import amounts, categories
 from kqfold.tasks.classify.dataset import Dataset, by_person, people
-
-# Columns of the quality table, which a scan's attributes hold too.
-MOTION = {
-    "translation_mean_mm": "motion: mean shift (mm)",
-    "rotation_mean_degrees": "motion: mean turn (degrees)",
-    "outlier_percent": "outlier slices (%)",
-}
+from kqfold.tasks.classify.extracted import MOTION
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Who is a patient. The Snakefile imports this module, so that a mistake in the labels stops a run at its start."""
+"""The labels, columns and tracts that a study names. The Snakefile imports this, so a mistake stops a run at once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,3 +47,10 @@ def choose_covariates(entries: Sequence[Entry], asked: Sequence[str] | None) -> 
     if absent := [name for name in asked or () if name not in columns]:
         raise InputError(f"No subject has a {absent[0]!r}. Choose `covariates` among {some(columns, 30)}.")
     return [name for name in (("age", "sex", "site") if asked is None else asked) if name in columns]
+
+
+def find_tracts(wanted: Sequence[str], held: Sequence[str]) -> list[int]:
+    places = {name.casefold(): index for index, name in enumerate(held)}
+    if absent := [name for name in wanted if name.casefold() not in places]:
+        raise InputError(f"There is no tract called {some(absent)}. The profiles hold {some(held, 30)}.")
+    return [places[name.casefold()] for name in wanted]

@@ -19,6 +19,10 @@ UNLIKE = 0.15  # a voxel size or b-value this far, as a share, from all in train
 FAR = 1.5  # so does a scan this many times further from the training mean than any training scan
 
 
+class TooLittle(InputError):
+    """A fault of one scan, not of the choice of model."""
+
+
 def training_facts(dataset: Dataset, scans: np.ndarray, classifier: Classifier) -> dict[str, Any]:
     """For model.json. It names no subject."""
     about = dataset.about
@@ -64,7 +68,7 @@ def predict(classifier: Classifier, profiles: Profiles, acquisition: Acquisition
         raise InputError(f"{classifier.label} reads ODFs, and {profiles.atlas} have none. Choose another model.")
     known = classifier.seen.reshape(profiles.covered.shape)
     if (coverage := float((profiles.covered & known).mean())) < facts["least_coverage"]:
-        raise InputError(
+        raise TooLittle(
             f"The scan covers {coverage:.0%} of the model's positions, and it needs {facts['least_coverage']:.0%}. "
             f"{' '.join(profiles.flags)} Use a scan that covers the tracts."
         )

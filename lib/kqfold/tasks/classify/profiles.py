@@ -6,15 +6,8 @@ import numpy as np
 
 from kqfold.errors import InputError
 from kqfold.manifolds.spd_formulas import frechet_mean
-from kqfold.tables import some
+from kqfold.tasks.classify.labels import find_tracts
 from kqfold.tracts.profiles import Profiles
-
-
-def find_tracts(wanted: Sequence[str], held: Sequence[str]) -> list[int]:
-    places = {name.casefold(): index for index, name in enumerate(held)}
-    if absent := [name for name in wanted if name.casefold() not in places]:
-        raise InputError(f"There is no tract called {some(absent)}. The profiles hold {some(held, 30)}.")
-    return [places[name.casefold()] for name in wanted]
 
 
 def conform(profiles: Profiles, tracts: Sequence[str], positions: int) -> Profiles:

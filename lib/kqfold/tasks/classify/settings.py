@@ -83,6 +83,11 @@ class ClassifyStudy(Study):
     def schemes(self) -> tuple[str, ...]:
         return (*self.splits, "external") if self.test_cohort else self.splits
 
+    def narrowed(self, method: MethodSettings | None = None) -> Self:
+        """With only what concerns one method, or none, so that adding a method to the config reruns no other."""
+        shuffles = self.shuffles if method and method.name in (self.primary_name, BASELINE) else 0
+        return self.model_copy(update={"methods": (method,) if method else (), "primary": None, "shuffles": shuffles})
+
     def chosen_covariates(self, entries: Sequence[Entry]) -> list[str]:
         return [name for name in choose_covariates(entries, self.covariates) if name != self.label]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from kqfold.errors import InputError
 from kqfold.tasks.classify.covariates import categories
-from kqfold.tasks.classify.dataset import Member, people
+from kqfold.tasks.classify.dataset import Member
 
 TEST_SHARES = {"60/40": 0.4, "90/10": 0.1}
 LEAST_TRAINING = 2  # scans with each label
@@ -65,10 +65,12 @@ def rounds(members: Sequence[Member], scheme: str, folds: int, repeats: int, see
 
 def shuffled(members: Sequence[Member], random: np.random.Generator) -> list[Member]:
     """The members with labels exchanged between whole families, or between people if any family has both labels."""
-    own = np.flatnonzero([not member.external for member in members])
-    labels = np.array([member.patient for member in members])
-    _, first, unit = np.unique([members[index].family for index in own], return_index=True, return_inverse=True)
-    if (labels[own][first][unit] != labels[own]).any():
-        first, unit = people([members[index] for index in own])
-    labels[own] = random.permutation(labels[own][first])[unit]
-    return [replace(member, patient=bool(label)) for member, label in zip(members, labels, strict=True)]
+    own = [member for member in members if not member.external]
+    by_family = len({(member.family, member.patient) for member in own}) == len({member.family for member in own})
+    units = [member.family if by_family else member.subject for member in members]
+    labels = {unit: member.patient for unit, member in zip(units, members, strict=True) if not member.external}
+    drawn = dict(zip(labels, random.permutation(list(labels.values())).tolist(), strict=True))
+    return [
+        member if member.external else replace(member, patient=drawn[unit])
+        for unit, member in zip(units, members, strict=True)
+    ]

@@ -9,7 +9,7 @@ from kqfold.methods.classify.base import Classifier
 from kqfold.methods.registry import MethodSettings
 from kqfold.metrics.classification import auc
 from kqfold.tasks.classify.dataset import Dataset, Member, by_person, people
-from kqfold.tasks.classify.settings import BASELINE, ClassifyStudy
+from kqfold.tasks.classify.settings import ClassifyStudy
 from kqfold.tasks.classify.splits import Split, divide, rounds, shuffled
 
 
@@ -55,7 +55,7 @@ def validate(
             result["shares"] = np.mean([shares for _, shares in outcomes], 0)
 
     by_chance = []
-    for shuffle in range(study.shuffles if settings.name in (study.primary_name, BASELINE) else 0):
+    for shuffle in range(study.shuffles):
         random = np.random.default_rng([study.seed, shuffle, 1])
         mixed = shuffled(members, random)
         log_odds, _ = _held_out(dataset, mixed, settings, divide(mixed, main, study.folds, random), device, False)

@@ -1,0 +1,35 @@
+"""A classification study's tables and its section of the report."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from kqfold.files import write_text
+from kqfold.report.classify import classify_section
+from kqfold.report.tracts import tracts_section
+from kqfold.tables import write_table
+from kqfold.tasks.classify.results import Results
+from kqfold.tasks.classify.settings import ClassifyStudy
+from kqfold.tasks.scores import write_metrics
+
+OVERLAYS = 2  # of the worst registrations
+
+
+def summarise_classify(
+    name: str,
+    study: ClassifyStudy,
+    simulated: tuple[bool, bool],
+    dataset: Path,
+    outcomes: Mapping[str, Path],
+    tracts: Mapping[str, Path],
+    metrics: Path,
+    drivers: Path,
+    section: Path,
+) -> None:
+    """`simulated` is said of the study's cohort and of its test cohort. `tracts` are the scans' folders, by name."""
+    results = Results.read(study, dataset, outcomes)
+    origin = {"data": "simulated" if simulated[1] else "real"}
+    rows = (row | origin if row["condition"] == "external" else row for row in results.rows())
+    write_metrics(metrics, name, simulated[0], rows)
+    write_table(drivers, results.driver_rows(), ("method", "tract", "position", "share"))
+    extraction = tracts_section(tracts, f"{name}: tracts", OVERLAYS) if tracts else None
+    write_text(section, classify_section(name, results, simulated, extraction))

@@ -1,0 +1,71 @@
+"""What the classification rules need of the plan."""
+
+from pathlib import Path
+from typing import Any
+
+from kqfold.errors import InputError
+from kqfold.methods.registry import MethodSettings
+from kqfold.tasks.classify.labels import find_tracts, read_labels
+from kqfold.tasks.classify.settings import COVARIATES, ClassifyStudy
+from kqfold.tracts.settings import TRACTS, Atlas
+from kqfold.training.model import read_description
+from kqfold.workflow.plan import Plan
+
+
+def compared_methods(plan: Plan) -> dict[str, dict[str, MethodSettings]]:
+    """Each classification study's methods by name. Refuses, before any job runs, what a cohort can't serve."""
+    compared, key = {}, ""
+    try:
+        for name, study in plan.config.studies.items():
+            if isinstance(study, ClassifyStudy):
+                key = f"studies.{name}"
+                compared[name] = _methods(plan, study)
+        for name, applied in plan.applied.items():
+            if applied.task == "classify":
+                key = f"apply.{name}"
+                _check_application(plan, name)
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+    return compared
+
+
+def _methods(plan: Plan, study: ClassifyStudy) -> dict[str, MethodSettings]:
+    methods = study.compared(list(plan.scans[study.cohort].values()))
+    if study.test_cohort:
+        read_labels(list(plan.scans[study.test_cohort].values()), study.label, study.patients, study.controls)
+        own, other = (
+            {plan.raw(name, scan).files.dwi.resolve() for scan in plan.images(name)} for name in study.cohorts
+        )
+        if own & other:
+            raise InputError(f"{min(own & other)} is in both cohort and test_cohort. Take it out of one.")
+    if plan.images(study.cohort):
+        find_tracts(study.tracts or (), TRACTS)
+    elif any(method.method == "odf-manifoldnet" for method in methods):
+        raise InputError(f"odf-manifoldnet reads ODFs, and cohort {study.cohort} has only tensors. Remove that method.")
+    return {method.name: method for method in methods}
+
+
+def _trained_by(plan: Plan, application: str) -> ClassifyStudy | None:
+    study = plan.config.studies.get(plan.config.apply[application].model.partition("/")[0])
+    return study if isinstance(study, ClassifyStudy) else None
+
+
+def _facts(plan: Plan, application: str) -> dict[str, Any]:
+    return read_description(Path(plan.config.apply[application].model))["facts"]
+
+
+def _check_application(plan: Plan, name: str) -> None:
+    if plan.applied[name].method == COVARIATES:
+        raise InputError("the covariates baseline reads no scan. Choose another model.")
+    if plan.images(cohort := plan.config.apply[name].cohort):
+        study = _trained_by(plan, name)
+        if not (plan.images(study.cohort) if study else set(_facts(plan, name)["tracts"]) <= set(TRACTS)):
+            raise InputError(
+                f"the model reads AFQ's tracts, and cohort {cohort} would give SMATT's. Use an afq cohort."
+            )
+
+
+def applied_atlas(plan: Plan, application: str) -> Atlas:
+    """The atlas that an applied classifier was trained on."""
+    study = _trained_by(plan, application)
+    return study.atlas if study else Atlas.model_validate(_facts(plan, application).get("atlas_settings", {}))

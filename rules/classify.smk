@@ -1,0 +1,214 @@
+# Patients against controls: a study's dataset, each method on its splits, the scores, and models on new scans.
+
+from dataclasses import replace
+
+from kqfold.methods.registry import locate
+from kqfold.tasks.classify.extracted import Extraction
+from kqfold.workflow.classify import applied_atlas, compared_methods
+
+try:
+    COMPARED = compared_methods(plan)
+except InputError as error:
+    sys.exit(f"{FAILED}{error}")
+
+
+def extraction(atlas, cohort, scans, quality=None):
+    """The scans' own files are left out, so that they are no inputs of a job that reads only their tracts."""
+    entries = [replace(plan.scans[cohort][scan], files=None) for scan in scans]
+    if not plan.images(cohort):
+        return Extraction(entries, settings.cohorts[cohort].nodes)
+    return Extraction(entries, [tracts_folder(atlas, cohort, scan) for scan in scans], quality)
+
+
+def classify_dataset(study):
+    return Path(f"results/work/studies/{study}/dataset.safetensors")
+
+
+def classify_gather_args(wildcards):
+    study = settings.studies[wildcards.study]
+    cohorts = [
+        extraction(study.atlas, cohort, plan.scans[cohort], Path(f"results/cohorts/{cohort}/qc.tsv"))
+        for cohort in study.cohorts
+    ]
+    return {"study": study.narrowed(), "cohorts": cohorts}
+
+
+rule classify_gather:
+    input:
+        needs(classify_gather_args),
+        ancient(CHECKED),
+    output:
+        out="results/work/studies/{study}/dataset.safetensors",
+    log:
+        "results/logs/classify_gather/{study}.log",
+    wildcard_constraints:
+        study=studies_of("classify"),
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(2000, 50),
+        runtime=scaled(10),
+    params:
+        args=classify_gather_args,
+        code=code("classify_gather.py"),
+    script:
+        "../scripts/classify_gather.py"
+
+
+def classifier(wildcards):
+    return COMPARED[wildcards.study][wildcards.method]
+
+
+def classify_fit_args(wildcards):
+    study = settings.studies[wildcards.study]
+    return {
+        "study": study.narrowed(classifier(wildcards)),
+        "dataset_file": classify_dataset(wildcards.study),
+        "simulated": settings.cohorts[study.cohort].simulated,
+    }
+
+
+def classify_minutes(wildcards, attempt):
+    """Allows a minute for each hundred scans and training, and ten at the paper's size."""
+    study = classify_fit_args(wildcards)["study"]
+    trainings = study.folds * (study.repeats + study.shuffles) + 10
+    each = len(plan.scans[study.cohort]) / (10 if classifier(wildcards).size == "paper" else 100)
+    return attempt * min(15 + round(trainings * each), 1440)
+
+
+rule classify_fit:
+    input:
+        needs(classify_fit_args),
+    output:
+        outcomes_file="results/work/studies/{study}/outcomes/{method}.safetensors",
+        model=directory("results/studies/{study}/models/all/{method}"),
+    log:
+        "results/logs/classify_fit/{study}/{method}.log",
+    wildcard_constraints:
+        study=studies_of("classify"),
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(4000, 10),
+        runtime=classify_minutes,
+        gpu=lambda wildcards: gpus_for(classifier(wildcards).method),
+    params:
+        args=classify_fit_args,
+        code=code(
+            "classify_fit.py", lambda wildcards: locate("classify", classifier(wildcards).method).partition(":")[0]
+        ),
+    script:
+        "../scripts/classify_fit.py"
+
+
+def classify_summarise_args(wildcards):
+    name, study = wildcards.study, settings.studies[wildcards.study]
+    return {
+        "name": name,
+        "study": study,
+        "simulated": tuple(settings.cohorts[cohort].simulated for cohort in (study.cohort, study.cohorts[-1])),
+        "dataset": classify_dataset(name),
+        "outcomes": {
+            method: Path(f"results/work/studies/{name}/outcomes/{method}.safetensors") for method in COMPARED[name]
+        },
+        "tracts": {
+            f"{cohort}/{scan_name(scan)}": tracts_folder(study.atlas, cohort, scan)
+            for cohort in study.cohorts
+            for scan in plan.images(cohort)
+        },
+    }
+
+
+rule classify_summarise:
+    input:
+        needs(classify_summarise_args),
+    output:
+        metrics="results/studies/{study}/metrics.tsv",
+        drivers="results/studies/{study}/drivers.tsv",
+        section="results/studies/{study}/section.html",
+    log:
+        "results/logs/classify_summarise/{study}.log",
+    wildcard_constraints:
+        study=studies_of("classify"),
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(2000, 10),
+        runtime=scaled(10),
+    params:
+        args=classify_summarise_args,
+        code=code("classify_summarise.py"),
+    script:
+        "../scripts/classify_summarise.py"
+
+
+def classify_apply_args(application, scans):
+    cohort = settings.apply[application].cohort
+    return {
+        "model": plan.applied[application].folder,
+        "scans": extraction(applied_atlas(plan, application), cohort, scans),
+    }
+
+
+def classify_scan_args(wildcards):
+    return classify_apply_args(wildcards.application, [wildcards.scan])
+
+
+ON_IMAGES = {
+    name: bool(plan.images(settings.apply[name].cohort))
+    for name, applied in plan.applied.items()
+    if applied.task == "classify"
+}
+
+
+rule classify_apply:
+    input:
+        needs(classify_scan_args),
+        ancient(CHECKED),
+    output:
+        prediction_too="results/apply/{application}/{scan}_prediction.json",
+    log:
+        "results/logs/classify_apply/{application}/{scan}.log",
+    wildcard_constraints:
+        application=one_of(name for name, images in ON_IMAGES.items() if images),
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(2000),
+        runtime=scaled(5),
+    params:
+        args=classify_scan_args,
+        code=code("classify_apply.py", applied_module),
+    script:
+        "../scripts/classify_apply.py"
+
+
+# Ready-made profiles all lie in one file, so one job scores them all.
+for name in [name for name, images in ON_IMAGES.items() if not images]:
+    arguments = classify_apply_args(name, plan.scans[settings.apply[name].cohort])
+
+    rule:
+        name:
+            f"classify_profiles_{bids_label(name)}"
+        input:
+            *paths_in(arguments),
+            ancient(CHECKED),
+        output:
+            predictions_too=list(sidecars_of(name).values()),
+        log:
+            f"results/logs/classify_apply/{name}.log",
+        conda:
+            "../envs/kqfold.yaml"
+        threads: 1
+        resources:
+            mem_mb=scaled(2000, 50),
+            runtime=scaled(20),
+        params:
+            args=arguments,
+            code=digest(ROOT / "scripts" / "classify_apply.py", plan.applied[name].module),
+        script:
+            "../scripts/classify_apply.py"

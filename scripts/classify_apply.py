@@ -1,0 +1,4 @@
+from kqfold.stages.classify import classify_extracted
+from kqfold.workflow.job import run
+
+run(snakemake, classify_extracted, outs=list(snakemake.output))
