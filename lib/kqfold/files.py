@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 
 @contextmanager
 def whole_folder(folder: Path) -> Iterator[Path]:
@@ -39,3 +41,14 @@ def whole(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with whole(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def write_arrays(folder: Path, **arrays: np.ndarray) -> None:
+    """One .npy file an array, so that a reader can take a patch without loading the rest."""
+    with whole_folder(folder) as scratch:
+        for name, array in arrays.items():
+            np.save(scratch / name, np.ascontiguousarray(array), allow_pickle=False)
+
+
+def read_arrays(folder: Path) -> dict[str, np.ndarray]:
+    return {path.stem: np.load(path, mmap_mode="r") for path in Path(folder).glob("*.npy")}

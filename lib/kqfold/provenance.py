@@ -29,3 +29,8 @@ def write_sidecar(path: Path, inputs: Iterable[Path] | Mapping[str, Any], settin
     versions = {name: version(name) for name in LIBRARIES if name in sys.modules}
     sources = inputs if isinstance(inputs, Mapping) else list(inputs)
     write_json(path, {"Sources": sources, "Settings": settings, "Versions": versions, **more})
+
+
+def sidecar_of(image: Path) -> Path:
+    """The JSON file that BIDS pairs with an image."""
+    return image.with_name(image.name.removesuffix(".nii.gz") + ".json")

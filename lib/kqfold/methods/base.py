@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from kqfold.errors import InputError
-from kqfold.methods.registry import MethodSettings, Size, locate
+from kqfold.methods.registry import BASES, MethodSettings, Size, locate
 from kqfold.training.model import read_description, read_weights, write_model
 from kqfold.training.recipe import Recipe
 
@@ -34,6 +34,16 @@ class Method:
 
     def __init__(self, size: Size) -> None:
         self.size = size
+
+    @staticmethod
+    def for_task(task: str) -> "type[Method]":
+        """The base class of a task's methods."""
+        return pkgutil.resolve_name(f"kqfold.methods.{task}.base:{BASES[task]}")
+
+    @classmethod
+    def check_settings(cls, settings: MethodSettings, device: str) -> None:
+        """Raise what `build` would, before any data are read. A task whose methods need a `shape` supplies one."""
+        cls.build(settings, device)
 
     @classmethod
     def find(cls, name: str) -> type[Self]:

@@ -2,19 +2,24 @@
 
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from kqfold.settings import Name, Settings
 
 Size = Literal["small", "paper"]
+
+# task -> the class in kqfold.methods.<task>.base that its methods extend
+BASES = {"fod": "FodMethod", "classify": "Classifier", "upsample": "Upsampler"}
 
 # task -> short name -> module:Class, the module being under kqfold.methods.<task>
 METHODS = {
     "fod": {
         "csd": "csd:CSD",
         "smoothed-csd": "csd:SmoothedCSD",
+        "joint": "joint:JointKQ",
+        "kqnet": "kqnet.method:KQNet",
         "mvvs": "volterra:MVVSSphereConv",
         "mvc": "volterra:MVCSphereConv",
         "sphereconv": "volterra:SphereConvAlone",
@@ -31,12 +36,20 @@ METHODS = {
     "upsample": {
         "lowres": "classical:Lowres",
         "sh": "classical:SHInterpolation",
+        "kqnet": "kqnet:ShippedKQNet",
         "pccnn": "pccnn:PCCNN",
         "pccnn-bv": "pccnn:PCCNNBv",
         "pccnn-sp": "pccnn:PCCNNSp",
         "pccnn-bv-sp": "pccnn:PCCNNBvSp",
     },
 }
+
+
+# Methods with no network, whose jobs never ask for a GPU
+CLASSICAL = ("csd", "smoothed-csd", "joint", "lowres", "sh", "logistic", "covariates")
+# FOD methods that `apply` and `kqfold reconstruct` can run with no model folder. For kqnet that means SHIPPED.
+UNTRAINED = ("kqnet", "csd", "smoothed-csd", "joint")
+SHIPPED = Path(__file__).parent / "fod" / "kqnet" / "shipped"
 
 
 def locate(task: str, method: str) -> str:
@@ -55,14 +68,25 @@ class MethodSettings(Settings):
     name: Name
     size: Size = "small"
     options: dict[str, Any] = {}
-    start: Path | None = None  # a model folder whose weights training starts from
+    start: Path | None = None  # a model folder whose weights training starts from; `shipped` is kqnet's
     seed: NonNegativeInt = 0
     # These replace the values in the method's own recipe.
-    epochs: PositiveInt | None = None
+    epochs: NonNegativeInt | None = None  # 0 scores the weights of `start` as they are
     batch: PositiveInt | None = None
     learning_rate: PositiveFloat | None = None
     weight_decay: NonNegativeFloat | None = None
     schedule: Literal["cosine", "constant"] | None = None
+
+    @field_validator("start")
+    @classmethod
+    def _find_shipped(cls, start: Path | None) -> Path | None:
+        return SHIPPED if start == Path("shipped") else start
+
+    @model_validator(mode="after")
+    def _has_weights(self) -> Self:
+        if self.epochs == 0 and not self.start:
+            raise ValueError("epochs can be 0 only with the weights of `start`")
+        return self
 
     @model_validator(mode="before")
     @classmethod

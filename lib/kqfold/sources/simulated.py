@@ -13,6 +13,10 @@ from kqfold.sources.base import Cohort, Entry
 PROTOCOLS = {"hcp": {0: 18, 1000: 90, 2000: 90, 3000: 90}, "clinical": {0: 1, 1000: 30}}
 
 
+def is_patient(number: int) -> bool:
+    return number % 2 == 0
+
+
 class Disease(Settings):
     """Every second subject is a patient, who has lost axons in these bundles."""
 
@@ -65,7 +69,7 @@ class SimulatedCohort(Cohort):
                 bvec=Path(f"{stem}_dwi.bvec"),
                 mask=Path(f"{stem}_mask.nii.gz"),
             )
-            group = {"group": "control" if number % 2 else "patient"} if self.disease else {}
+            group = {"group": "patient" if is_patient(number) else "control"} if self.disease else {}
             entries.append(Entry(f"{number:03}", files, attributes=group))
         return entries
 

@@ -10,23 +10,22 @@ from kqfold.data.write import write_scan
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.provenance import write_sidecar
-from kqfold.sources.base import Entry
-from kqfold.sources.simulated import SimulatedCohort
+from kqfold.sources.simulated import SimulatedCohort, is_patient
 
 
-def simulate_entry(
-    cohort: SimulatedCohort, name: str, entry: Entry, folder: Path, like: tuple[ScanFiles, Reading] | None = None
+def simulate_subject(
+    cohort: SimulatedCohort, name: str, number: int, like: tuple[ScanFiles, Reading] | None, dwi: Path
 ) -> None:
     """Write the scan, its mask and its true fibres (as `sh2peaks` lays them out, each as long as its fraction).
 
     The cohort's name enters the seed, so that two cohorts never hold the same subject.
     """
     gradients = read_header(*like)[1] if like else make_gradients(cohort.protocol)
-    disease = cohort.disease if entry.attributes.get("group") == "patient" else None
+    disease = cohort.disease if is_patient(number) else None
     loss = dict.fromkeys(disease.bundles, disease.axon_loss) if disease else None
     grid = brain_grid(cohort.voxel, cohort.slices)
-    subject = simulate(grid, gradients, [zlib.crc32(name.encode()), cohort.seed, int(entry.subject)], cohort.snr, loss)
-    stem, anatomy = folder / entry.stem, subject.anatomy
+    subject = simulate(grid, gradients, [zlib.crc32(name.encode()), cohort.seed, number], cohort.snr, loss)
+    stem, anatomy = str(dwi).removesuffix("_dwi.nii.gz"), subject.anatomy
     write_scan(Path(f"{stem}_dwi"), subject.dense, grid, gradients)
     write_image(Path(f"{stem}_mask.nii.gz"), anatomy.mask, grid)
     fibres = anatomy.directions * anatomy.fractions[..., None]

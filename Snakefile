@@ -1,0 +1,23 @@
+# kqfold: see README.md to start, and docs/config.md for the config.
+
+
+include: "rules/common.smk"
+include: "rules/download.smk"
+include: "rules/sources.smk"
+include: "rules/reference.smk"
+include: "rules/undersample.smk"
+include: "rules/train.smk"
+include: "rules/pretrain.smk"
+include: "rules/evaluate.smk"
+include: "rules/apply.smk"
+include: "rules/classify.smk"
+include: "rules/upsample.smk"
+include: "rules/report.smk"
+
+
+rule all:
+    default_target: True
+    input:
+        "results/report.html",
+        "results/metrics.tsv",
+        [f"results/pretrained/{name}" for name in settings.pretrain],

@@ -1,0 +1,101 @@
+"""A run's config: cohorts, studies on them, and models applied to them."""
+
+import pkgutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, PositiveInt, ValidationError, model_validator
+
+from kqfold.errors import InputError
+from kqfold.methods.fod.kqnet.settings import Pretraining
+from kqfold.settings import Name, Settings
+from kqfold.sources.base import Cohort
+from kqfold.tasks.base import Study, unique
+from kqfold.tasks.upsample.targets import Targets
+from kqfold.training.recipe import Device
+
+SOURCES = {
+    "simulated": "kqfold.sources.simulated:SimulatedCohort",
+    "table": "kqfold.sources.table:TableCohort",
+    "bids": "kqfold.sources.bids:BIDSCohort",
+    "qsiprep": "kqfold.sources.bids:QSIPrepCohort",
+    "hcp": "kqfold.sources.hcp:HCPCohort",
+    "mdt": "kqfold.sources.mdt:MDTCohort",
+    "afq": "kqfold.sources.afq:AFQCohort",
+}
+TASKS = {
+    "fod": "kqfold.tasks.fod.settings:FodStudy",
+    "classify": "kqfold.tasks.classify.settings:ClassifyStudy",
+    "upsample": "kqfold.tasks.upsample.settings:UpsampleStudy",
+}
+
+
+def _chosen_by(key: str, classes: Mapping[str, str]) -> BeforeValidator:
+    """Validate a mapping with the class that its `key` names."""
+
+    def choose(given: Any) -> Any:
+        kind = given.get(key) if isinstance(given, dict) else None
+        if not isinstance(kind, str) or kind not in classes:
+            raise ValueError(f"{key} must be one of {', '.join(classes)}" + (f", not {kind!r}" if kind else ""))
+        return pkgutil.resolve_name(classes[kind]).model_validate(given)
+
+    return BeforeValidator(choose)
+
+
+class Application(Settings):
+    """A model run on every scan of a cohort."""
+
+    cohort: Name
+    model: str  # study/method, study/sampling/method, a model folder, or an FOD method that needs no training
+    responses: Path | None = None  # a folder of them, in place of the model's or the cohort's mean
+    targets: Targets = Targets()  # for an upsample model: the directions to add
+
+
+class Config(Settings):
+    cohorts: dict[Name, Annotated[Cohort, _chosen_by("source", SOURCES)]] = {}
+    studies: dict[Name, Annotated[Study, _chosen_by("task", TASKS)]] = {}
+    apply: dict[Name, Application] = {}
+    pretrain: dict[Name, Pretraining] = {}
+    device: Device = "cpu"
+    training_threads: PositiveInt = 4
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        if not (self.cohorts or self.pretrain):
+            raise ValueError("cohorts: this key is required")
+        for section in ("cohorts", "studies", "apply", "pretrain"):
+            unique(list(getattr(self, section)), f"entries under {section}")
+        wanted = [(f"studies.{name}", cohort) for name, study in self.studies.items() for cohort in study.cohorts]
+        wanted += [(f"apply.{name}", application.cohort) for name, application in self.apply.items()]
+        wanted += [
+            (f"cohorts.{name}.like", like) for name, c in self.cohorts.items() if (like := getattr(c, "like", ""))
+        ]
+        for key, cohort in wanted:
+            if cohort not in self.cohorts:
+                raise ValueError(f"{key} names the cohort {cohort!r}, but the cohorts are {', '.join(self.cohorts)}")
+            if key.endswith(".like") and getattr(self.cohorts[cohort], "like", None):
+                raise ValueError(f"{key} must name a cohort that has a gradient table of its own")
+        return self
+
+
+def validate(given: Mapping[str, Any], origin: str = "The config") -> Config:
+    try:
+        return Config.model_validate(given)
+    except ValidationError as error:
+        found = error.errors()
+        # A list whose items all failed is also reported as too short.
+        found = [problem for problem in found if problem["type"] != "too_short" or not problem["input"]]
+        raise InputError("\n".join([f"{origin} is not valid:", *map(_explain, found)])) from None
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    key = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+    message = {
+        "extra_forbidden": "unknown key; docs/config.md lists the known ones",
+        "missing": "this key is required",
+        "tuple_type": "give a list, as in [a, b]",
+        "string_pattern_mismatch": "a name may hold only letters, digits, _, + and -",
+    }.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+    quoted = problem["type"] not in ("extra_forbidden", "value_error") and not isinstance(problem["input"], dict)
+    return f"- {key + ': ' if key else ''}{message}" + (f" (got {problem['input']!r})" if quoted else "")

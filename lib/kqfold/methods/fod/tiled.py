@@ -1,0 +1,56 @@
+"""Networks that map a patch of aliased FODs to better ones, and their use on whole slices."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kqfold.methods.fod.base import FodMethod
+from kqfold.methods.fod.patch import Patch
+from kqfold.methods.fod.short import ShortScan
+from kqfold.physics.csd import nonnegative
+from kqfold.physics.normalise import FULL_VOXEL
+from kqfold.sphere import healpix, sh
+from kqfold.training.network import Batch, Network
+
+TILE = 32
+
+
+class GridNetwork(Network):
+    """`forward(batch)` gives FOD amplitudes on the hemisphere (B, H, W, 384), and GM and CSF (B, H, W, 2)."""
+
+    basis: Tensor
+    halo: int  # how many voxels away an input can matter
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("basis", torch.tensor(sh.basis(healpix.hemisphere()).T).float(), persistent=False)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The FODs' FA-weighted mean squared error, plus the plain one of GM and CSF, in units of a full voxel."""
+        amplitudes, isotropic = self(batch)
+        target, mask = batch["target"], batch["mask"]
+        fod_error = 4 * torch.pi * (amplitudes - target[..., : sh.COEFFICIENTS] @ self.basis).square().mean(-1)
+        tissue_error = (isotropic - target[..., sh.COEFFICIENTS :]).square().sum(-1)
+        total = (batch["fa"] * fod_error).sum() / (batch["fa"].sum() + 1e-6)
+        return (total + (mask * tissue_error).sum() / (mask.sum() + 1e-6)) / FULL_VOXEL**2
+
+
+class TiledMethod(FodMethod):
+    network: GridNetwork
+
+    @torch.no_grad()
+    def predict(self, short: ShortScan) -> np.ndarray:
+        mask, axis = short.scan.mask, short.sampling.axis
+        to_sh = torch.linalg.pinv(self.network.basis)
+        dense = np.zeros(short.aliased.shape, np.float32)
+        for index in range(mask.shape[axis]):
+            for tile, wide, inner in Patch.whole(index, mask.shape, axis).tiles(TILE, self.network.halo):
+                if tile.view(mask).any():
+                    batch = self.network.place({key: value[None] for key, value in self.inputs(short, wide).items()})
+                    amplitudes, isotropic = self.network(batch)
+                    tile.view(dense)[:] = torch.cat([amplitudes @ to_sh, isotropic], -1)[0][inner].cpu().numpy()
+        tissues = dense[mask]
+        # Cutting the series at lmax 8 rings below zero. The nearest valid FOD is given the network's density.
+        fods = nonnegative(tissues[:, : sh.COEFFICIENTS])
+        tissues[:, : sh.COEFFICIENTS] = fods * (tissues[:, :1].clip(0) / fods[:, :1].clip(1e-12))
+        return tissues

@@ -1,0 +1,93 @@
+"""The figures of an FOD study."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.patches import Rectangle
+
+from kqfold.data.images import read_image
+from kqfold.methods.fod.patch import Patch
+from kqfold.methods.fod.short import ShortScan
+from kqfold.report.glyphs import glyph_image, glyph_scale, show
+from kqfold.report.page import image, new_figure
+from kqfold.sphere import sh
+from kqfold.tasks.fod.slab import Slab
+from kqfold.tasks.fod.target import Target
+
+GLYPHS = 13  # voxels across a panel
+OVERLAYS = 8  # in a row
+
+
+def glyphs(target_folder: Path, short_folder: Path, estimates: Mapping[str, Path]) -> Markup:
+    """The middle of the centrum semiovale's patch: the reference, then each method."""
+    target, short = Target.read(target_folder), ShortScan.read(short_folder)
+    patch = Patch.around(tuple(target.centre.tolist()), target.scored.shape, short.sampling.axis, GLYPHS)
+    panels = {"Reference: MSMT-CSD of the full scan": patch.cut(target.tissues)[..., : sh.COEFFICIENTS]}
+    scale = glyph_scale(*panels.values())
+    panels |= {f"Short scan: {label}": patch.cut(read_image(path)[0]) for label, path in estimates.items()}
+    rows = -(-len(panels) // 3)
+    figure = new_figure(10, 3.5 * rows)
+    frame = short.scan.grid.affine[:3, list(short.sampling.plane)]
+    for place, (title, fods) in enumerate(panels.items(), 1):
+        show(figure.add_subplot(rows, 3, place), glyph_image(fods, frame, scale), title)
+    return image(figure, "FOD glyphs of a crossing region")
+
+
+def sampling(short_folder: Path) -> dict[str, Any]:
+    """The k masks, directions and an aliased image of one short scan, with its achieved rates."""
+    short = ShortScan.read(short_folder)
+    used, gradients = short.sampling, short.scan.gradients
+    figure = new_figure(10, 2.8)
+    first, share, aliased = (figure.add_subplot(1, 4, place) for place in (1, 2, 3))
+    masks = np.fft.fftshift(used.masks.squeeze(used.axis), (0, 1)).astype(float)
+    for axes, mask, title in ((first, masks[..., 0], "k mask, first volume"), (share, masks.mean(-1), "Mean k mask")):
+        show(axes, mask, title)
+        axes.images[0].set_clim(0, 1)
+    volume = int(np.argmax(gradients.shell == 1))
+    picture = short.scan.unmask(short.scan.signal[:, volume]) if short.images is None else short.images[..., volume]
+    show(aliased, picture.take(picture.shape[used.axis] // 2, used.axis), f"As measured, b={gradients.shells[1]:.0f}")
+    disc = figure.add_subplot(
+        1, 4, 4, projection="polar", title="Directions kept", xticks=[], yticks=[], ylim=(0, 1.05)
+    )
+    for shell, b in enumerate(gradients.shells[1:], 1):
+        x, y, z = gradients.directions[gradients.shell == shell].T
+        disc.plot(np.arctan2(y, x) + np.pi * (z < 0), np.sqrt(1 - np.abs(z)), ".", label=f"b={b:.0f}")
+    figure.legend(loc="outside right center", frameon=False)
+    return {"masks": image(figure, "Sampling masks"), "sampling": used, "gradients": gradients}
+
+
+def curves(histories: Mapping[str, Sequence[Mapping[str, Any]]]) -> Markup | None:
+    if not (trained := {label: history for label, history in histories.items() if history}):
+        return None
+    figure = new_figure(10, 3)
+    panels = figure.subplots(1, 2)
+    for axes, part in zip(panels, ("training", "validation"), strict=True):
+        for label, history in trained.items():
+            axes.plot(range(1, len(history) + 1), [epoch[part] for epoch in history], ".-", label=label)
+        axes.set(xlabel="epoch", ylabel=f"{part} loss")
+        axes.xaxis.get_major_locator().set_params(integer=True)
+    panels[0].legend(frameon=False)
+    return image(figure, "Training curves")
+
+
+def overlays(slabs: Mapping[str, Path]) -> list[Markup]:
+    """Each scan's patch and mask on its mean weighted image, a row of scans a figure."""
+    rows, remaining = [], iter(slabs.items())
+    while row := list(itertools.islice(remaining, OVERLAYS)):
+        figure = new_figure(10, 1.7)
+        figure.set_layout_engine("none")
+        for place, (name, folder) in enumerate(row):
+            slab = Slab.read(folder)
+            patch, plane = slab.patch, Patch.whole(slab.patch.index, slab.mask.shape, slab.axis)
+            axes = figure.add_axes((place / OVERLAYS, 0, 0.98 / OVERLAYS, 0.86))
+            show(axes, plane.view(slab.dense)[..., ~slab.gradients.b0].mean(-1))
+            axes.set_title(name, fontsize=6, pad=2)
+            axes.contour(plane.view(slab.mask).T, [0.5], colors="#4cc9f0", linewidths=0.5)
+            corner = patch.rows.start - 0.5, patch.columns.start - 0.5
+            axes.add_patch(Rectangle(corner, len(patch.rows), len(patch.columns), fill=False, color="#ffd000"))
+        rows.append(image(figure, "Position of the patch in each scan", "jpeg"))
+    return rows

@@ -1,0 +1,115 @@
+"""FODs of a short scan that has no ground truth."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from kqfold.data.files import Reading, ScanFiles
+from kqfold.data.images import write_voxels
+from kqfold.data.read import DEFAULT_READING, read_scan
+from kqfold.errors import InputError
+from kqfold.files import whole_folder
+from kqfold.methods.fod.base import Estimate, FodMethod
+from kqfold.methods.fod.kqnet.inputs import signal_model
+from kqfold.methods.fod.short import ShortScan
+from kqfold.methods.registry import SHIPPED, UNTRAINED, MethodSettings
+from kqfold.metrics.fod import white_matter
+from kqfold.physics.normalise import FULL_VOXEL
+from kqfold.physics.responses import Responses, estimate_responses
+from kqfold.physics.sampling import Sampling
+from kqfold.provenance import write_sidecar
+from kqfold.report.reconstruct import write_report
+from kqfold.stages.fod import check_folder, write_tissues
+from kqfold.stages.publish import published
+from kqfold.stages.surveyed import Surveyed
+
+ENDINGS = {
+    "wm_fod.nii.gz": "label-WM_fod.nii.gz",
+    "reconstruct.json": "label-WM_fod.json",
+    "gm.nii.gz": "label-GM_density.nii.gz",
+    "csf.nii.gz": "label-CSF_density.nii.gz",
+    "confidence.nii.gz": "desc-confidence_map.nii.gz",
+    "report.html": "report.html",
+    "mask.nii.gz": "desc-brain_mask.nii.gz",
+    **{f"{tissue}_response.txt": f"label-{tissue.upper()}_response.txt" for tissue in ("wm", "gm", "csf")},
+}
+POOR_FIT = 0.1  # of white matter's b=0 signal: the residual at which confidence by fit alone is a half
+
+
+def reconstruct(
+    files: ScanFiles | Path | str,
+    out: Path | str,
+    reading: Reading = DEFAULT_READING,
+    model: Path | str = "kqnet",
+    responses: Path | None = None,
+    device: str = "cpu",
+    normalise: bool | None = None,
+) -> tuple[str, ...]:
+    """Write tissue images, confidence and a report into `out`, all or none of them, and return notes for the user.
+
+    `files` may be the image's path alone. `model` is a model folder, or the name of a method that needs none.
+    Responses are those given, else the model's, else the scan's own. With the scan's own, densities keep its bias
+    field, as those of `kqfold fod` do; otherwise they are normalised, so that they compare across scans.
+    """
+    files, out = files if isinstance(files, ScanFiles) else ScanFiles(dwi=Path(files)), Path(out)
+    check_folder(out)
+    if model in UNTRAINED and model != "kqnet":
+        method = FodMethod.build(MethodSettings.model_validate(model), device)
+    else:
+        folder = SHIPPED if model == "kqnet" else Path(model)
+        method = FodMethod.load(folder, device)
+        responses = responses or (folder if (folder / "wm_response.txt").exists() else None)
+    normalise = responses is not None if normalise is None else normalise
+    given = Responses.read(responses) if responses else None
+    scan = read_scan(files, reading)
+    axis = method.facts.get("trained_on", {}).get("axis", scan.grid.slice_axis)
+    try:
+        used = given or estimate_responses(scan)
+        short = ShortScan(scan, Sampling.full(scan.mask.shape, len(scan.gradients), axis), used)
+        notes = (*scan.notes, *method.check(short))
+        used = used.for_shells(scan.gradients.shells)
+        estimate = method.estimate(short)
+    except InputError as error:
+        raise InputError(f"{files.dwi}: {error}") from None
+    if not (white := white_matter(estimate.tissues)).any():
+        raise InputError(f"{files.dwi}: no voxel shows white matter. Check the mask, the b-values and any --responses.")
+
+    residual = _residual(short, estimate)
+    misfit = np.sqrt(np.mean(residual**2, 1))
+    confidence = estimate.confidence
+    if confidence is None:
+        notes += (f"{method.label} does not estimate its error, so confidence only says how well it fits the signal.",)
+        confidence = 1 / (1 + (misfit / POOR_FIT) ** 2)
+    summary = {
+        "method": method.label,
+        "volumes": str(scan.gradients),
+        "wm_percent": round(100 * float(white.mean()), 1),
+        "wm_confidence": round(float(np.median(confidence[white])), 3),
+        "wm_residual_percent": round(100 * float(np.median(misfit[white])), 2),
+    }
+    with whole_folder(out) as scratch:
+        write_tissues(scratch, estimate.tissues if normalise else estimate.tissues * estimate.field[:, None], scan)
+        if files.mask and files.mask.resolve() == (out / "mask.nii.gz").resolve():
+            (scratch / "mask.nii.gz").unlink()  # an input is never overwritten
+        write_voxels(scratch / "confidence.nii.gz", confidence, scan.mask, scan.grid)
+        used.write(scratch)
+        shown = replace(estimate, confidence=confidence)
+        write_report(scratch / "report.html", files.dwi.name, short, shown, residual, summary, notes)
+        settings = {"reading": reading, "model": model, "responses": responses, "normalise": normalise}
+        write_sidecar(scratch / "reconstruct.json", files.found().paths(), settings, Summary=summary, Notes=notes)
+    if used.gm is None:
+        (out / "gm_response.txt").unlink(missing_ok=True)  # an earlier run's would be read with these
+    return notes
+
+
+def _residual(short: ShortScan, estimate: Estimate) -> np.ndarray:
+    """(V, N) measured less predicted signal, over that of white matter at b=0 in the same place."""
+    matrix, units = signal_model(short.scan.gradients, short.responses)
+    predicted = estimate.tissues @ (matrix * units).T.astype("f4")
+    return (short.scan.signal / estimate.field[:, None] - predicted) / np.float32(units[0] * FULL_VOXEL)
+
+
+def apply_fod(scan: Surveyed, model: Path | str, responses: Path | None, device: str, image: Path) -> None:
+    with published(image, ENDINGS) as folder:
+        reconstruct(scan.masked, folder, scan.reading, model, responses, device, normalise=True)

@@ -1,0 +1,40 @@
+"""The settings of an FOD study."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt, field_validator
+
+from kqfold.methods.registry import MethodSettings
+from kqfold.physics.scheme import Scheme
+from kqfold.tasks.base import SplitStudy, unique
+from kqfold.tasks.fod.region import Region
+
+BASELINES = ("csd", "smoothed-csd")
+
+
+class FodStudy(SplitStudy):
+    task: Literal["fod"]
+    samplings: tuple[Scheme, ...] = Field(min_length=1)
+    region: Region = Region()
+    responses: Literal["training", "own"] = "training"  # the training subjects' mean, or each scan's own
+    backend: Literal["builtin", "mrtrix"] = "builtin"
+    patches: PositiveInt | None = None  # for each training scan and epoch: 8, or 1 where the extent is one patch
+
+    @field_validator("samplings")
+    @classmethod
+    def _differ(cls, samplings: tuple[Scheme, ...]) -> tuple[Scheme, ...]:
+        unique([scheme.name for scheme in samplings], "samplings")
+        return samplings
+
+    @field_validator("methods")
+    @classmethod
+    def _with_baselines(cls, methods: tuple[MethodSettings, ...]) -> tuple[MethodSettings, ...]:
+        named = {method.name for method in methods}
+        return (*(MethodSettings.model_validate(name) for name in BASELINES if name not in named), *methods)
+
+    @property
+    def conditions(self) -> list[str]:
+        return [scheme.name for scheme in self.samplings]
+
+    def scheme(self, condition: str) -> Scheme:
+        return self.samplings[self.conditions.index(condition)]

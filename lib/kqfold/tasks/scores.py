@@ -1,0 +1,15 @@
+"""The long table of scores that every study ends in."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from kqfold.tables import write_table
+
+COLUMNS = ("study", "data", "condition", "method", "subject", "metric", "value")
+POOLED = "pooled"  # in place of a subject
+
+
+def write_metrics(path: Path, study: str, simulated: bool, rows: Iterable[Mapping[str, object]]) -> None:
+    """Each row has a condition, method, subject, metric and value. `simulated` is said of the scored subjects."""
+    shared = {"study": study, "data": "simulated" if simulated else "real"}
+    write_table(path, (shared | dict(row) for row in rows), COLUMNS)

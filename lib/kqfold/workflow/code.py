@@ -1,0 +1,60 @@
+"""A digest of the code behind a job. Snakemake sees a script change, but not the library that the script calls."""
+
+import ast
+import hashlib
+import sys
+from functools import cache
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1]
+TEMPLATES = PACKAGE / "report" / "templates"
+
+
+@cache
+def digest(script: Path, *modules: str) -> str:
+    """Follows imports from the script and from `modules`. Comments, docstrings and layout do not count."""
+    own = frozenset({"kqfold", *(module.partition(".")[0] for module in modules)})
+    waiting = [script, *filter(None, map(_source, modules))]
+    found: dict[Path, str] = {}
+    while waiting:
+        if (path := waiting.pop()) not in found:
+            found[path], imports = _read(path)
+            waiting += [file for name in imports if name.partition(".")[0] in own and (file := _source(name))]
+    return hashlib.sha256("".join(sorted(found.values())).encode()).hexdigest()[:16]
+
+
+@cache
+def _source(module: str) -> Path | None:
+    """A module's file, found without importing anything. The job runner changes no result, so it has none."""
+    if module.startswith("kqfold.workflow"):
+        return None
+    roots = [PACKAGE.parent] if module.partition(".")[0] == "kqfold" else map(Path, sys.path)
+    stems = (root.joinpath(*module.split(".")) for root in roots)
+    return next(
+        (file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py") if file.is_file()), None
+    )
+
+
+@cache
+def _read(path: Path) -> tuple[str, frozenset[str]]:
+    """A file's digest, with that of the templates that it names, and what it may import."""
+    tree = ast.parse(path.read_bytes())
+    imports: set[str] = set()
+    templates: set[Path] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imports.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = ".".join(filter(None, [path.parents[node.level - 1].name if node.level else None, node.module]))
+            imports.update([base, *(f"{base}.{alias.name}" for alias in node.names)])
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value = ast.Constant(None)
+        elif isinstance(node, ast.Constant) and node.value in _template_names():
+            templates |= {TEMPLATES / str(node.value), TEMPLATES / "parts.html"}
+    content = ast.dump(tree).encode() + b"".join(template.read_bytes() for template in sorted(templates))
+    return hashlib.sha256(content).hexdigest(), frozenset(imports)
+
+
+@cache
+def _template_names() -> frozenset[str]:
+    return frozenset(path.name for path in TEMPLATES.iterdir())

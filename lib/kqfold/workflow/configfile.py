@@ -1,0 +1,53 @@
+"""Config files, read so that an ID stays as it was typed."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from snakemake.utils import update_config
+
+from kqfold.config import Config, validate
+from kqfold.errors import InputError
+from kqfold.tables import read_text
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.1 reads 010 as 8, 1_2 as 12, no as false and 1e-3 as text. This reads plain values much as JSON does."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"-?(0|[1-9]\d*)",
+    "float": r"-?((0|[1-9]\d*)?\.\d+([eE][-+]?\d+)?|[1-9]\d*[eE]-\d+)",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+
+
+def read_config(paths: Iterable[Path], overrides: Mapping[str, Any] | None = None) -> Config:
+    """Later files, then `overrides`, are merged over earlier ones key by key."""
+    merged: dict[str, Any] = {}
+    paths = list(paths)
+    for path in paths:
+        try:
+            content = yaml.load(read_text(path), _Loader)
+        except yaml.YAMLError as error:
+            raise InputError(f"{path} is not valid YAML: {error}") from None
+        if not isinstance(content, dict):
+            raise InputError(f"{path} must hold the keys cohorts, and studies or apply. See docs/config.md.")
+        update_config(merged, content)
+    update_config(merged, overrides or {})
+    return validate(merged, " + ".join(map(str, paths)) or "The config")

@@ -1,0 +1,167 @@
+"""The scans, splits and models of a run, and where their files lie."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from kqfold.config import Config
+from kqfold.data.files import Reading, ScanFiles
+from kqfold.errors import InputError
+from kqfold.methods.registry import METHODS, UNTRAINED, locate
+from kqfold.provenance import read_json
+from kqfold.sources.base import Entry
+from kqfold.stages.surveyed import Surveyed
+from kqfold.tasks.base import Part, SplitStudy
+from kqfold.training.model import read_description
+
+RESULTS = Path("results")
+PREPROCESSED = "_desc-preproc"
+Member = tuple[str, str]  # a cohort, and a scan of it as `sub-01/ses-2/dwi/sub-01_ses-2`
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Applied:
+    """What an `apply` entry's `model` stands for."""
+
+    task: str
+    method: str
+    folder: Path | None  # None for a method that needs no training
+
+    @property
+    def module(self) -> str:
+        return locate(self.task, self.method).partition(":")[0]
+
+
+def scan_key(entry: Entry) -> str:
+    return f"{entry.folder}/{entry.stem}"
+
+
+def scan_name(scan: str) -> str:
+    return scan.rpartition("/")[2]
+
+
+def _each(section: str, names: Iterable[str], make: Callable[[str], T]) -> dict[str, T]:
+    """Make something for each name, or raise all the problems together."""
+    made, problems = {}, []
+    for name in names:
+        try:
+            made[name] = make(name)
+        except InputError as error:
+            problems.append(f"{section}.{name}: {error}")
+    if problems:
+        raise InputError("\n".join(problems))
+    return made
+
+
+class Plan:
+    def __init__(self, config: Config, offline: bool = False) -> None:
+        self.config = config
+        self.scans = _each("cohorts", config.cohorts, lambda name: self._list(name, offline))
+        splits = [name for name, study in config.studies.items() if isinstance(study, SplitStudy)]
+        self.parts = _each("studies", splits, self._split)
+        self.applied = _each("apply", config.apply, self._resolve)
+        self.founders = {name: self._founders(name) for name in config.cohorts}
+
+    def source_folder(self, cohort: str) -> Path:
+        """Where a rule puts the scans that it fetches or makes."""
+        return RESULTS / "sourcedata" / cohort
+
+    def images(self, cohort: str) -> list[str]:
+        """The cohort's scans, less those that are not images."""
+        return [scan for scan, entry in self.scans[cohort].items() if entry.files]
+
+    def raw(self, cohort: str, scan: str) -> Surveyed:
+        """A scan as its source gives it."""
+        files = self.scans[cohort][scan].files
+        assert files is not None
+        return Surveyed(files, self.config.cohorts[cohort].reading, RESULTS / "work" / "surveys" / cohort / scan)
+
+    def surveyed(self, cohort: str, scan: str) -> Surveyed:
+        """A scan as studies take it: preprocessed, if its cohort says so."""
+        raw = self.raw(cohort, scan)
+        if not self.config.cohorts[cohort].preprocess:
+            return raw
+        stem = f"{RESULTS}/cohorts/{cohort}/{scan}{PREPROCESSED}_dwi"
+        mask = Path(f"{stem}_mask.nii.gz") if raw.files.mask else None
+        files = ScanFiles(dwi=Path(f"{stem}.nii.gz"), bval=Path(f"{stem}.bval"), bvec=Path(f"{stem}.bvec"), mask=mask)
+        return Surveyed(files, Reading(gradient_axes="x,y,z"), Path(f"{raw.folder}{PREPROCESSED}"))
+
+    def cohort_responses(self, cohort: str) -> Path:
+        return RESULTS / "cohorts" / cohort / "responses"
+
+    def members(self, study: str, *parts: Part) -> list[Member]:
+        return [member for part in parts for member in self.parts[study][part]]
+
+    def work(self, study: str, member: Member, name: str) -> Path:
+        """One of a study's intermediate files for one scan."""
+        return Path(f"{RESULTS}/work/studies/{study}/{member[0]}/{member[1]}/{name}")
+
+    def result(self, study: str, member: Member, ending: str) -> Path:
+        """One of a study's results for one scan, named as in BIDS."""
+        return Path(f"{RESULTS}/studies/{study}/{member[0]}/{member[1]}_{ending}")
+
+    def model(self, study: str, condition: str, method: str) -> Path:
+        return RESULTS / "studies" / study / "models" / condition / method
+
+    def module(self, study: str, method: str) -> str:
+        """The module of one of a study's methods."""
+        settings = self.config.studies[study]
+        return locate(settings.task, settings.method(method).method).partition(":")[0]
+
+    def _list(self, cohort: str, offline: bool) -> dict[str, Entry]:
+        entries = self.config.cohorts[cohort].entries(self.source_folder(cohort), offline)
+        scans = {scan_key(entry): entry for entry in entries}
+        if len({scan.lower() for scan in scans}) < len(entries):
+            raise InputError("two scans have IDs that differ only in case or punctuation. Rename one.")
+        if not scans:
+            raise InputError("it has no scans.")
+        return scans
+
+    def _split(self, name: str) -> dict[Part, list[Member]]:
+        study = self.config.studies[name]
+        assert isinstance(study, SplitStudy)
+        if lacking := [cohort for cohort in study.cohorts if not self.images(cohort)]:
+            raise InputError(f"the {study.task} task needs images, and cohort {lacking[0]} has none.")
+        divided = study.split.divide(list(self.scans[study.cohort].values()), with_test=not study.test_cohort)
+        parts = {part: [(study.cohort, scan_key(entry)) for entry in entries] for part, entries in divided.items()}
+        if study.test_cohort:
+            seen = {entry.files.dwi.resolve() for entry in self.scans[study.cohort].values() if entry.files}
+            for entry in self.scans[study.test_cohort].values():
+                if entry.files and entry.files.dwi.resolve() in seen:
+                    raise InputError(f"{entry.files.dwi} is in both cohort and test_cohort. Take it out of one.")
+            parts["test"] = [(study.test_cohort, scan) for scan in self.scans[study.test_cohort]]
+        return parts
+
+    def _resolve(self, name: str) -> Applied:
+        model = self.config.apply[name].model
+        if model in UNTRAINED:
+            return Applied("fod", model, None)
+        study_name, *words = model.split("/")
+        if study := self.config.studies.get(study_name):
+            known = [[condition, method.name] for condition in study.conditions for method in study.methods]
+            words = [*study.conditions, *words] if len(words) == len(study.conditions) == 1 else words
+            if words not in known:
+                choices = ", ".join("/".join([study_name, *pair]) for pair in known)
+                raise InputError(f"study {study_name} has no model {model!r}. It has {choices}.")
+            return Applied(study.task, study.method(words[1]).method, self.model(study_name, *words))
+        if not Path(model).is_dir():
+            raise InputError(f"model {model!r} is not study/method, a model folder, or one of {', '.join(UNTRAINED)}.")
+        description = read_description(Path(model))
+        if description["task"] not in METHODS:
+            raise InputError(f"{model} is a model for an unknown task, {description['task']!r}. Upgrade kqfold.")
+        return Applied(description["task"], description["architecture"]["method"], Path(model))
+
+    def _founders(self, cohort: str) -> list[str]:
+        """The scans whose mean responses serve a cohort: those it had when they were first made.
+
+        Scans added later use the same responses, so their densities compare and no earlier result changes.
+        """
+        record = self.cohort_responses(cohort) / "responses.json"
+        used = (
+            {Path(source).name.removesuffix(PREPROCESSED) for source in read_json(record)["Sources"]}
+            if record.exists()
+            else ()
+        )
+        return [scan for scan in self.images(cohort) if scan_name(scan) in used] or self.images(cohort)

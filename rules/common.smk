@@ -1,0 +1,99 @@
+# The config, the plan, and what the rules share.
+#
+# Each rule has a function that gives its stage's arguments. They are the rule's `args` parameter, so a changed setting
+# reruns the jobs that use it, and the paths among them are its inputs. `code` does the same for changed library code.
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from kqfold.errors import InputError
+from kqfold.methods.registry import CLASSICAL
+from kqfold.settings import NAME_PATTERN
+from kqfold.sources.base import bids_label
+from kqfold.workflow import lock
+from kqfold.workflow.code import PACKAGE, digest
+from kqfold.workflow.configfile import read_config
+from kqfold.workflow.job import FAILED
+from kqfold.workflow.needs import paths_in, scaled
+from kqfold.workflow.plan import PREPROCESSED, Plan, scan_name
+
+ROOT = Path(workflow.basedir)
+CHECKED = "results/work/checked.txt"
+sys.path.append(str(Path.cwd()))  # where users' own methods lie
+
+# Snakemake's own reading of the files turns 010 into 8. The demo is used only where the user has no config at all.
+config_files = workflow.config_settings.configfiles
+if not config_files and "cohorts" not in config:
+    config_files = [next(path for path in (Path("config.yaml"), ROOT / "config.yaml") if path.exists())]
+try:
+    settings = read_config(config_files, workflow.config_settings.config)
+    plan = Plan(settings, offline=workflow.output_settings.dryrun or not workflow.is_main_process)
+except InputError as error:
+    sys.exit(f"{FAILED}{error}")
+if workflow.is_main_process:
+    lock.release_if_dead()
+os.environ["KQFOLD_PACKAGE"] = str(PACKAGE)  # envs/kqfold.post-deploy.sh links it into the conda environment
+config["device"] = settings.device
+GPUS = int(settings.device == "cuda")
+
+
+def one_of(names):
+    """A wildcard constraint that matches just these names."""
+    return "|".join(map(re.escape, names)) or "(?!)"
+
+
+def studies_of(task):
+    return one_of(name for name, study in settings.studies.items() if study.task == task)
+
+
+def cohorts_of(source):
+    return one_of(name for name, cohort in settings.cohorts.items() if cohort.source == source)
+
+
+def applications_of(task):
+    return one_of(name for name, applied in plan.applied.items() if applied.task == task)
+
+
+def needs(args):
+    """The input function of a job with these arguments."""
+    return lambda wildcards: list(dict.fromkeys(paths_in(args(wildcards))))
+
+
+def code(script, module=None):
+    """The digest of a script and all it imports, with the method's module that `module(wildcards)` names."""
+    return lambda wildcards: digest(ROOT / "scripts" / script, *([module(wildcards)] if module else []))
+
+
+def method_module(wildcards):
+    return plan.module(wildcards.study, wildcards.method)
+
+
+def gpus_for(method):
+    return 0 if method in CLASSICAL else GPUS
+
+
+def method_gpus(wildcards):
+    return gpus_for(settings.studies[wildcards.study].method(wildcards.method).method)
+
+
+def member(wildcards):
+    return wildcards.cohort, wildcards.scan
+
+
+wildcard_constraints:
+    cohort=NAME_PATTERN,
+    study=NAME_PATTERN,
+    application=NAME_PATTERN,
+    condition=NAME_PATTERN,
+    method=NAME_PATTERN,
+    scan=r"sub-[A-Za-z0-9]+(?:/ses-[A-Za-z0-9]+)?/dwi/sub-[A-Za-z0-9]+(?:_(?:ses|run)-[A-Za-z0-9]+)*",
+
+
+onstart:
+    if workflow.local_exec:
+        lock.record_owner()
+    for name, cohort in settings.cohorts.items():
+        for note in cohort.notes(plan.source_folder(name)):
+            logger.warning(f"cohorts.{name}: {note}")

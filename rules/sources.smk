@@ -1,0 +1,167 @@
+# Scans: simulated, read and checked, and preprocessed.
+
+
+def simulate_args(wildcards):
+    cohort = settings.cohorts[wildcards.cohort]
+    lender = plan.raw(cohort.like, plan.images(cohort.like)[0]) if cohort.like else None
+    return {
+        "cohort": cohort.model_copy(update={"subjects": 1}),  # so that adding a subject remakes no other
+        "name": wildcards.cohort,
+        "number": int(wildcards.number),
+        "like": lender and (lender.files, lender.reading),
+    }
+
+
+rule simulate:
+    input:
+        needs(simulate_args),
+        ancient(CHECKED),
+    output:
+        dwi="results/sourcedata/{cohort}/sub-{number}_dwi.nii.gz",
+        tables_too=multiext("results/sourcedata/{cohort}/sub-{number}_dwi", ".bval", ".bvec"),
+        mask_too="results/sourcedata/{cohort}/sub-{number}_mask.nii.gz",
+    log:
+        "results/logs/simulate/{cohort}/{number}.log",
+    wildcard_constraints:
+        cohort=cohorts_of("simulated"),
+        number=r"\d+",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=lambda wildcards: 1000 + round(16000 / settings.cohorts[wildcards.cohort].voxel ** 3),
+        runtime=scaled(10),
+    params:
+        args=simulate_args,
+        code=code("simulate.py"),
+    script:
+        "../scripts/simulate.py"
+
+
+def survey_args(wildcards):
+    scan = (plan.surveyed if wildcards.state else plan.raw)(*member(wildcards))
+    on_disk = not (wildcards.state or settings.cohorts[wildcards.cohort].is_fetched())
+    return {"files": scan.files, "reading": scan.reading, "tolerant": on_disk}
+
+
+rule survey:
+    input:
+        needs(survey_args),
+    output:
+        out=directory("results/work/surveys/{cohort}/{scan}{state}"),
+    log:
+        "results/logs/survey/{cohort}/{scan}{state}.log",
+    wildcard_constraints:
+        state=f"|{PREPROCESSED}",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(1500, 3),
+        runtime=scaled(5, 0.005),
+    params:
+        args=survey_args,
+        code=code("survey.py"),
+    script:
+        "../scripts/survey.py"
+
+
+def check_args(wildcards):
+    on_disk = [name for name, cohort in settings.cohorts.items() if not cohort.is_fetched()]
+    names = {
+        cohort: {f"{cohort}/{scan_name(scan)}": scan for scan in plan.images(cohort)} for cohort in settings.cohorts
+    }
+    alike = {
+        f"studies.{name}": [scan for cohort in study.cohorts for scan in names[cohort]]
+        for name, study in settings.studies.items()
+        if study.task == "fod"
+    }
+    return {
+        "surveys": {name: plan.raw(cohort, scan).folder for cohort in on_disk for name, scan in names[cohort].items()},
+        "alike": alike,
+        "methods": [(name, study.task, method) for name, study in settings.studies.items() for method in study.methods],
+        "models": [
+            Path(item.model) for name, item in settings.apply.items() if plan.applied[name].folder == Path(item.model)
+        ],
+        "device": settings.device,
+    }
+
+
+# Long jobs wait for this one as an ancient input, so a new check reruns none of them. If a check fails, `update` puts the
+# last passed one back: were it missing, they would all count as out of date.
+rule check:
+    input:
+        needs(check_args),
+    output:
+        out=update(CHECKED),
+    log:
+        "results/logs/check/all.log",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(4000),
+        runtime=scaled(10),
+        gpu=GPUS,
+    params:
+        args=check_args,
+        code=code("check.py"),
+    script:
+        "../scripts/check.py"
+
+
+def preprocess_args(wildcards):
+    scan = plan.raw(*member(wildcards))
+    return {"files": scan.files, "reading": scan.reading, "steps": settings.cohorts[wildcards.cohort].preprocess}
+
+
+rule preprocess:
+    input:
+        needs(preprocess_args),
+        ancient(CHECKED),
+    output:
+        files_too=multiext(
+            "results/cohorts/{cohort}/{scan}_desc-preproc_dwi", ".nii.gz", ".bval", ".bvec", "_mask.nii.gz", ".json"
+        ),
+    log:
+        "results/logs/preprocess/{cohort}/{scan}.log",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 4
+    resources:
+        mem_mb=scaled(2000, 12),
+        runtime=scaled(20, 0.2),
+    params:
+        args=preprocess_args,
+        code=code("preprocess.py"),
+    script:
+        "../scripts/preprocess.py"
+
+
+def surveys_of(cohort):
+    return {scan_name(scan): plan.raw(cohort, scan).folder for scan in plan.images(cohort)}
+
+
+def quality_args(wildcards):
+    return {"sidecars": surveys_of(wildcards.cohort), "key": "Quality"}
+
+
+rule quality:
+    input:
+        needs(quality_args),
+        ancient(CHECKED),
+    output:
+        out="results/cohorts/{cohort}/qc.tsv",
+    log:
+        "results/logs/quality/{cohort}.log",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(1000),
+        runtime=scaled(5),
+    params:
+        args=quality_args,
+        code=code("scan_table.py"),
+    script:
+        "../scripts/scan_table.py"

@@ -1,0 +1,4 @@
+from kqfold.stages.check import check
+from kqfold.workflow.job import run
+
+run(snakemake, check)

@@ -1,0 +1,4 @@
+from kqfold.stages.report import report
+from kqfold.workflow.job import run
+
+run(snakemake, report)

@@ -1,0 +1,4 @@
+from kqfold.stages.survey import survey
+from kqfold.workflow.job import run
+
+run(snakemake, survey)
