@@ -10,6 +10,7 @@ include: "rules/train.smk"
 include: "rules/pretrain.smk"
 include: "rules/evaluate.smk"
 include: "rules/apply.smk"
+include: "rules/tracts.smk"
 include: "rules/classify.smk"
 include: "rules/upsample.smk"
 include: "rules/report.smk"
@@ -20,4 +21,5 @@ rule all:
     input:
         "results/report.html",
         "results/metrics.tsv",
+        TRACT_PAGES,
         [f"results/pretrained/{name}" for name in settings.pretrain],

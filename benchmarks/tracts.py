@@ -46,7 +46,8 @@ def agreement(first, second):
     both = first.covered & second.covered
     a, b = first.measures()["fa"], second.measures()["fa"]
     each = [np.corrcoef(x[chosen], y[chosen])[0, 1] for x, y, chosen in zip(a, b, both, strict=True)]
-    return f"FA correlates at {np.corrcoef(a[both], b[both])[0, 1]:.3f} ({both.sum()} positions; worst tract {min(each):.3f})"
+    overall = np.corrcoef(a[both], b[both])[0, 1]
+    return f"FA correlates at {overall:.3f} ({both.sum()} positions; worst tract {min(each):.3f})"
 
 
 def real():

@@ -7,7 +7,6 @@ import typer
 
 from kqfold.cli.options import Out, say, scan_command
 from kqfold.data.files import Reading, ScanFiles
-from kqfold.files import whole_folder
 from kqfold.tracts.settings import Atlas
 
 AtlasFolder = Annotated[
@@ -22,10 +21,6 @@ Template = Annotated[
 @scan_command
 def tracts(files: ScanFiles, reading: Reading, out: Out, atlas: AtlasFolder = None, template: Template = None) -> None:
     """Tensors and ODFs along the 12 sensorimotor (SMATT) tracts."""
-    from kqfold.stages.fod import check_folder
-    from kqfold.stages.tracts import extract_tracts, report_tracts
+    from kqfold.stages import tracts as stage
 
-    check_folder(out)
-    with whole_folder(out) as scratch:
-        say(extract_tracts(files, reading, Atlas(folder=atlas, template=template), scratch))
-        report_tracts({files.dwi.name: scratch}, scratch / "report.html", f"kqfold tracts: {files.dwi.name}")
+    say(stage.tracts(files, reading, Atlas(folder=atlas, template=template), out))

@@ -1,59 +1,27 @@
-"""Tract extraction, from files to files."""
+"""Tracts with their report: the whole of `kqfold tracts`, and a cohort's page."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 
 from kqfold.data.files import Reading, ScanFiles
-from kqfold.data.read import read_scan
 from kqfold.files import whole_folder
-from kqfold.provenance import write_sidecar
-from kqfold.report.overlay import write_overlay
-from kqfold.tracts.atlas import TractAtlas
-from kqfold.tracts.extract import extract
-from kqfold.tracts.load import load_atlas
+from kqfold.report.page import write_page
+from kqfold.report.tracts import tracts_section
+from kqfold.stages.fod import check_folder
+from kqfold.stages.tracts_scan import extract_tracts
 from kqfold.tracts.settings import Atlas
 
 
-def extract_tracts(
-    files: ScanFiles,
-    reading: Reading,
-    atlas: Atlas,
-    out: Path,
-    prepared: Path | None = None,
-    check_axes: bool = True,
-) -> tuple[str, ...]:
-    """Write a scan's profiles, overlay and sidecar into `out`; return what the user should be told.
-
-    `prepared` is `atlas` as `TractAtlas.write` saved it, which spares each scan of a cohort the reading.
-    """
-    files = files.found()
-    scan = read_scan(files, reading, check_axes=check_axes)
-    tracts = TractAtlas.read(prepared) if prepared else load_atlas(atlas)
-    extraction = extract(scan, tracts)
+def tracts(files: ScanFiles, reading: Reading, atlas: Atlas, out: Path) -> tuple[str, ...]:
+    """Write a scan's profiles and report.html into `out`; return what the user should be told."""
+    check_folder(out)
+    atlas.files()  # a mistyped path is refused before the scan is read or anything is downloaded
     with whole_folder(out) as scratch:
-        extraction.profiles.write(scratch)
-        write_overlay(scratch / "overlay.jpg", extraction, tracts)
-        write_sidecar(
-            scratch / "tensors.json",
-            files.paths(),
-            {"reading": reading, "atlas": atlas},
-            Atlas=tracts.name,
-            Acquisition={"voxel_size": scan.grid.voxel_size, "shells": scan.gradients.shells[1:]},
-            Units="um^2/ms",
-            Registration={
-                "passed": extraction.quality.failure is None,
-                **asdict(extraction.quality),
-                "template_to_scan": extraction.registration.affine,
-            },
-            Notes=scan.notes,
-        )
-    return (*scan.notes, *extraction.profiles.flags)
+        notes = extract_tracts(files, reading, atlas, scratch)
+        report_tracts({files.dwi.name: scratch}, scratch / "report.html", f"kqfold tracts: {files.dwi.name}")
+    return notes
 
 
 def report_tracts(folders: Mapping[str, Path], path: Path, title: str) -> None:
     """Write one page on the scans that `extract_tracts` left in `folders`, by name."""
-    from kqfold.report.page import write_page  # a cohort's many extraction jobs need no templates
-    from kqfold.report.tracts import tracts_section
-
     write_page(path, title, [tracts_section(folders)])

@@ -1,12 +1,15 @@
 """Which atlas the tracts come from."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Self
 
 from pydantic import model_validator
 
+from kqfold.errors import InputError
 from kqfold.settings import Settings
+from kqfold.tables import some
 
 AREAS = ("M1", "PMd", "PMv", "S1", "SMA", "preSMA")
 TRACTS = tuple(f"{side}-{area}" for side in ("Left", "Right") for area in AREAS)
@@ -37,3 +40,30 @@ class Atlas(Settings):
         if self.folder is None and self.template is None:
             return "SMATT"
         return "SMATT" + hashlib.sha256(f"{self.folder}\n{self.template}".encode()).hexdigest()[:6]
+
+    def files(self) -> list[Path]:
+        """The user's own masks and template. Raises InputError if one is not there."""
+        if self.template and not self.template.is_file():
+            raise InputError(f"The template {self.template} is not a file. Name an FA template in NIfTI format.")
+        masks = find_masks(self.folder).values() if self.folder else ()
+        return [*masks, *filter(None, [self.template])]
+
+
+def find_masks(folder: Path) -> dict[str, Path]:
+    """Each tract's file in or just below `folder`, under either release's spelling."""
+    if not folder.is_dir():
+        raise InputError(f"The atlas {folder} is not a folder. Name the folder that holds the unpacked SMATT masks.")
+    files = sorted([*folder.glob("*"), *folder.glob("*/*")])
+    found = {
+        tract: [file for file in files if re.fullmatch(rf"{tract}-S-?MATT\.nii(\.gz)?", file.name, re.IGNORECASE)]
+        for tract in TRACTS
+    }
+    if missing := [tract for tract, matches in found.items() if not matches]:
+        raise InputError(
+            f"{folder} has no mask for {some(missing)}. It needs all 12 of SMATT's, named like "
+            f"{missing[0]}-S-MATT.nii or {missing[0]}-SMATT.nii.gz."
+        )
+    for tract, matches in found.items():
+        if len(matches) > 1:
+            raise InputError(f"{folder} has several masks for {tract}: {some(matches)}. Keep one.")
+    return {tract: matches[0] for tract, matches in found.items()}

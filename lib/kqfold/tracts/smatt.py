@@ -3,7 +3,6 @@
 Neither may be redistributed, so neither is part of kqfold.
 """
 
-import re
 import tempfile
 import zipfile
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from kqfold.download import download
 from kqfold.errors import InputError
 from kqfold.tables import some
 from kqfold.tracts.atlas import TractAtlas
-from kqfold.tracts.settings import AREAS, POSITIONS, TRACTS
+from kqfold.tracts.settings import AREAS, POSITIONS, TRACTS, find_masks
 from kqfold.tracts.volumes import Volume
 
 
@@ -62,26 +61,6 @@ def read_smatt(folder: Path | None, template: Path | None, cache: Path) -> Tract
     atlas = TractAtlas.of(f"SMATT on {template.name}", fa, masks)
     _check(atlas, folder or MASKS.url, template)
     return atlas
-
-
-def find_masks(folder: Path) -> dict[str, Path]:
-    """Each tract's file in or just below `folder`, under either release's spelling."""
-    if not folder.is_dir():
-        raise InputError(f"The atlas {folder} is not a folder. Name the folder that holds the unpacked SMATT masks.")
-    files = sorted([*folder.glob("*"), *folder.glob("*/*")])
-    found = {
-        tract: [file for file in files if re.fullmatch(rf"{tract}-S-?MATT\.nii(\.gz)?", file.name, re.IGNORECASE)]
-        for tract in TRACTS
-    }
-    if missing := [tract for tract, matches in found.items() if not matches]:
-        raise InputError(
-            f"{folder} has no mask for {some(missing)}. It needs all 12 of SMATT's, named like "
-            f"{missing[0]}-S-MATT.nii or {missing[0]}-SMATT.nii.gz."
-        )
-    for tract, matches in found.items():
-        if len(matches) > 1:
-            raise InputError(f"{folder} has several masks for {tract}: {some(matches)}. Keep one.")
-    return {tract: matches[0] for tract, matches in found.items()}
 
 
 def _read_masks(folder: Path) -> dict[str, Volume]:

@@ -1,0 +1,122 @@
+# Tracts: an atlas, each scan's tensors along it, and a page of a cohort's overlays.
+
+from kqfold.tracts.settings import Atlas
+from kqfold.workflow.classify import applied_atlas
+
+
+def wanted_tracts():
+    """Each (atlas, cohort) that a study or an applied classifier extracts."""
+    pairs = [
+        (study.atlas, cohort)
+        for study in settings.studies.values()
+        if study.task == "classify"
+        for cohort in study.cohorts
+    ]
+    pairs += [
+        (applied_atlas(plan, name), settings.apply[name].cohort)
+        for name, applied in plan.applied.items()
+        if applied.task == "classify"
+    ]
+    return [(atlas, cohort) for atlas, cohort in dict.fromkeys(pairs) if plan.images(cohort)]
+
+
+try:
+    EXTRACTED = wanted_tracts()
+    # The two that need no settings are always there, so that a cohort's page can be asked for without a study.
+    ATLASES = {atlas.label: atlas for atlas in (Atlas(), Atlas(stand_in=True), *(pair[0] for pair in EXTRACTED))}
+    ATLAS_FILES = {label: atlas.files() for label, atlas in ATLASES.items()}
+except InputError as error:
+    sys.exit(f"{FAILED}{error}")
+TRACT_PAGES = [f"results/cohorts/{cohort}/atlas-{atlas.label}_tracts.html" for atlas, cohort in EXTRACTED]
+
+
+def tracts_folder(atlas, cohort, scan):
+    """Where one scan's profiles lie."""
+    return Path(f"results/cohorts/{cohort}/{scan}_atlas-{atlas.label}_tracts")
+
+
+wildcard_constraints:
+    atlas=one_of(ATLASES),
+
+
+rule atlas:
+    input:
+        lambda wildcards: ATLAS_FILES[wildcards.atlas],
+    output:
+        out="results/work/atlases/{atlas}.npz",
+    log:
+        "results/logs/atlas/{atlas}.log",
+    priority: 10  # a bad atlas stops the run early
+    localrule: True  # it may download, and compute nodes may have no network
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(1000),
+        runtime=scaled(10),
+    params:
+        args=lambda wildcards: {"atlas": ATLASES[wildcards.atlas], "cache": Path("results/work/atlases/downloads")},
+        code=code("atlas.py"),
+    script:
+        "../scripts/atlas.py"
+
+
+def extract_tracts_args(wildcards):
+    scan = plan.surveyed(*member(wildcards))
+    return {
+        "files": scan.masked,
+        "reading": scan.reading,
+        "atlas": ATLASES[wildcards.atlas],
+        "prepared": Path(f"results/work/atlases/{wildcards.atlas}.npz"),
+        "check_axes": False,
+    }
+
+
+rule extract_tracts:
+    input:
+        needs(lambda wildcards: plan.surveyed(*member(wildcards))),
+        "results/work/atlases/{atlas}.npz",
+        ancient(CHECKED),
+    output:
+        out=directory("results/cohorts/{cohort}/{scan}_atlas-{atlas}_tracts"),
+    log:
+        "results/logs/extract_tracts/{cohort}/{scan}_atlas-{atlas}.log",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(1500, 3),
+        runtime=scaled(5, 0.005),
+    params:
+        args=extract_tracts_args,
+        code=code("extract_tracts.py"),
+    script:
+        "../scripts/extract_tracts.py"
+
+
+def report_tracts_args(wildcards):
+    atlas, cohort = ATLASES[wildcards.atlas], wildcards.cohort
+    return {
+        "folders": {scan_name(scan): tracts_folder(atlas, cohort, scan) for scan in plan.images(cohort)},
+        "title": f"kqfold: the tracts of cohort {cohort}",
+    }
+
+
+rule report_tracts:
+    input:
+        needs(report_tracts_args),
+    output:
+        path=report("results/cohorts/{cohort}/atlas-{atlas}_tracts.html", category="Tracts"),
+    log:
+        "results/logs/report_tracts/{cohort}/{atlas}.log",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(1000, 5),
+        runtime=scaled(5),
+    params:
+        args=report_tracts_args,
+        code=code("report_tracts.py"),
+    script:
+        "../scripts/report_tracts.py"
