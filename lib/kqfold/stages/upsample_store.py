@@ -31,7 +31,7 @@ def denoised(scan: Scan) -> np.ndarray:
     voxels, volumes = scan.signal.shape
     # With no spatial patch the voxels' places don't matter, but DIPY mishandles an axis of length 1.
     image = np.resize(scan.signal, (voxels // 4 + 2, 2, 2, volumes))
-    cleaned = patch2self(
-        image, scan.gradients.bvals, version=1, patch_radius=(0, 0, 0), shift_intensity=False, clip_negative_vals=True
-    )
+    # Version 3 fits a random sketch of the voxels. Version 1 is exact, but in DIPY 1.12 it loses each volume's mean.
+    np.random.seed(0)  # noqa: NPY002 (the sketch draws from the global generator)
+    cleaned = patch2self(image, scan.gradients.bvals, version=3, shift_intensity=False, clip_negative_vals=True)
     return np.asarray(cleaned.reshape(-1, volumes)[:voxels], np.float32)

@@ -19,7 +19,7 @@ from kqfold.training.recipe import Recipe
 PUBLISHED_PATCH = 10
 PUBLISHED_GROUP = 10  # targets at a time, which the published form's predictions depend on
 MENDED_GROUP = 32
-TILE_VALUES = 16_000_000  # in the largest feature map of a tile
+TILE_VALUES = 32_000_000  # in the largest feature map of a tile
 DIM = 0.02  # of the scan's unit of intensity: keeps ratios finite in empty voxels
 
 
