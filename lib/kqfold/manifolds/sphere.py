@@ -21,7 +21,7 @@ def _dot(first: Tensor, second: Tensor) -> Tensor:
 
 def _cosines(points: Tensor, vector: Tensor) -> Tensor:
     """(..., K, N), (..., N) -> (..., K)"""
-    return (vector.unsqueeze(-2) @ points.mT).squeeze(-2)
+    return (points @ vector.unsqueeze(-1)).squeeze(-1)
 
 
 def _mix(weights: Tensor, points: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ def spread_subset(directions: np.ndarray, count: int, first: int = 0) -> np.ndar
         nearness = np.maximum(nearness, np.abs(directions @ directions[chosen[-1]]))
         nearness[chosen] = np.inf
         chosen.append(int(nearness.argmin()))
-    return np.array(chosen[:count])
+    return np.array(chosen[:count], int)
 
 
 def spread_directions(count: int, seed: int = 0) -> np.ndarray:

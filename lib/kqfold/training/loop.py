@@ -39,8 +39,8 @@ def fit(
     seeded afresh, so a training that resumes from `checkpoint` ends as an unbroken one would. `progress` labels a bar.
     """
     optimisers = network.optimisers(recipe)
-    rates = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
     best, history = checkpoint.restore(network, optimisers) if checkpoint else ({}, [])
+    rates = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
     saved = -math.inf
     bar = tqdm(
         desc=progress, total=recipe.epochs * steps, initial=len(history) * steps, disable=not progress, mininterval=2

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from kqfold.errors import InputError
 from kqfold.files import whole_folder
@@ -18,7 +18,8 @@ WEIGHTS, DESCRIPTION = "weights.safetensors", "model.json"
 
 def write_model(folder: Path, description: Mapping[str, object], weights: Mapping[str, np.ndarray]) -> None:
     with whole_folder(folder) as scratch:
-        save_file({name: np.asarray(array, order="C") for name, array in weights.items()}, scratch / WEIGHTS)
+        # save_file would make it readable by its owner alone.
+        (scratch / WEIGHTS).write_bytes(save({name: np.asarray(array, order="C") for name, array in weights.items()}))
         write_json(scratch / DESCRIPTION, {"format": FORMAT, **description})
 
 

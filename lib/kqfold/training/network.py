@@ -1,5 +1,6 @@
 """What the training loop asks of a network."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -41,6 +42,9 @@ class Network(nn.Module):
 
 
 def find_device(name: str) -> torch.device:
-    if name == "cuda" and not torch.cuda.is_available():
-        raise InputError(f"device is cuda, but torch {torch.__version__} finds no CUDA device here. Use cpu.")
+    if not (match := re.fullmatch(r"cpu|(cuda)(?::(\d+))?", name)):
+        raise InputError(f"The device {name!r} is not cpu, cuda or cuda:N.")
+    found = torch.cuda.device_count() if match[1] and torch.cuda.is_available() else 0
+    if match[1] and int(match[2] or 0) >= found:
+        raise InputError(f"The device is {name}, but torch {torch.__version__} finds {found} CUDA devices. Use cpu.")
     return torch.device(name)

@@ -46,6 +46,6 @@ def check(short: ShortScan, trained: Mapping[str, Any]) -> list[str]:
     if abs(short.sampling.k_rate - trained["k_rate"]) > K_RATE_GAP:
         warnings.append(
             f"Warning: the model was trained on {trained['k_rate']:.0%} of k-space, and the scan is taken to have "
-            f"{short.sampling.k_rate:.0%}. For ordinary short scans, train on a sampling of `volumes` or `q_rate` alone."
+            f"{short.sampling.k_rate:.0%}. For ordinary short scans, train with `volumes` or `q_rate` alone."
         )
     return warnings

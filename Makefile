@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+INSTALL := "$(BIN)/python" -m pip install --quiet --constraint envs/requirements.lock
+RUN := PATH="$(BIN):$$PATH"
+
+.PHONY: demo install test lint lock
+
+demo: .venv/installed
+	$(RUN) snakemake --cores all --quiet rules
+	@echo "The report is results/report.html"
+
+install: .venv/installed
+
+test: .venv/installed-dev
+	$(RUN) pytest --numprocesses auto --dist loadfile
+
+lint: .venv/installed-dev
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) snakefmt --check Snakefile rules
+	$(RUN) mypy
+
+# Record the versions now in .venv. torch's build, CPU or CUDA, is left to pip.
+lock:
+	"$(BIN)/python" -m pip freeze --exclude-editable | sed 's/^\(torch==[0-9.]*\).*/\1/' > envs/requirements.lock
+
+.venv/installed: pyproject.toml envs/requirements.lock
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kqfold needs Python 3.11 or later: make PYTHON=...")'
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+# dmri-pcconv is a reference for tests. One of its dependencies no longer builds, and its layers don't need it.
+.venv/installed-dev: .venv/installed
+	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --no-deps dmri-pcconv
+	touch $@

@@ -1,0 +1,40 @@
+# The demo: three small studies on simulated subjects. Copy it to start your own, and run
+#   snakemake --cores all --configfile mine.yaml
+# docs/config.md lists every key, and examples/ has configs for real data.
+
+device: cpu # or cuda
+training_threads: 1 # these networks are small, so it is quicker to train several at once
+
+# Cohorts say where scans come from: simulated, table, bids, qsiprep, hcp, mdt or afq.
+cohorts:
+  healthy:
+    source: simulated
+    subjects: 8
+    protocol: {0: 6, 1000: 45, 2000: 45, 3000: 45} # volumes by b-value
+    voxel: 2 # mm
+    slices: 8 # through the centrum semiovale; leave it out for whole brains
+
+# Studies train methods on a cohort and score them on subjects that they have not seen.
+studies:
+  fods:
+    task: fod # the FODs of the full scan, from part of k-q space
+    cohort: healthy
+    split: {validation: 1, test: 2} # subjects, or shares such as 0.2
+    samplings: [11%] # the paper's are 7%, 11% and 20%
+    methods: # MSMT-CSD, plain and smoothed, always joins them
+      - {method: mvvs, epochs: 10}
+      - {method: mvc, epochs: 10}
+      - {method: sphereconv, epochs: 10}
+
+  directions:
+    task: upsample # the signal in other directions and shells, from a few directions
+    cohort: healthy
+    split: {validation: 1, test: 2}
+    modes: [single-shell, multi-shell]
+    directions: [6, 10, 20]
+    scoring: {slices: 1}
+    methods: [{method: pccnn-bv, epochs: 10}]
+
+# To run a trained model on scans that have no ground truth, add a cohort of them and:
+# apply:
+#   new-scans: {cohort: mine, model: fods/mvvs}

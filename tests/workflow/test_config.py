@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import pytest
+
+from kqfold.errors import InputError
+from kqfold.workflow.configfile import read_config
+from kqfold.workflow.plan import Plan
+
+ROOT = Path(__file__).parents[2]
+CLEAN = """
+cohorts:
+  sim: {source: simulated, subjects: 5}
+studies:
+  fod:
+    task: fod
+    cohort: sim
+    samplings: [0.11]
+    methods: [{method: mvvs, learning_rate: 0.001}]
+apply:
+  new: {cohort: sim, model: fod/mvvs}
+"""
+
+
+def read(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "config.yaml").write_bytes(text.encode(encoding))
+    return read_config([tmp_path / "config.yaml"])
+
+
+@pytest.mark.parametrize("path", [ROOT / "config.yaml", *ROOT.glob("examples/*.yaml")], ids=lambda path: path.name)
+def test_shipped_configs_are_valid(path):
+    config = read_config([path])
+    assert config.studies or config.apply or config.pretrain
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("0.001", "1e-3"), ("0.001", "'0.001'"), ("[0.11]", "[11%]"), ("[0.11]", "[{rate: .11}]"), ("\n", "\r\n")],
+)
+def test_other_ways_to_type_it(tmp_path, old, new):
+    assert read(tmp_path, CLEAN.replace(old, new), "utf-8-sig") == read(tmp_path, CLEAN)
+
+
+def test_ids_stay_text(tmp_path):
+    config = read(tmp_path, "cohorts: {010: {source: bids, folder: x, subjects: [010, 0050772, 1_2, no, 100307, 1e3]}}")
+    assert config.cohorts["010"].subjects == ("010", "0050772", "1_2", "no", "100307", "1e3")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("subjects: 5", "subjects: 5, voxle: 2", "cohorts.sim.voxle: unknown key"),
+        ("simulated", "simulatd", "cohorts.sim: source must be one of"),
+        ("    cohort: sim\n", "", "studies.fod.cohort: this key is required"),
+        ("    cohort: sim", "    cohort: other", "studies.fod names the cohort 'other'"),
+        ("[0.11]", "[11]", "studies.fod.samplings.0.rate"),
+        ("[0.11]", "[0.11, 11%]", "two samplings"),
+        ("method: mvvs", "method: mvss", "studies.fod.methods: 'mvss' is not a fod method"),
+        ("0.001", "fast", "studies.fod.methods.0.learning_rate"),
+        ("  new:", "  ../new:", "only letters"),
+        ("apply:", "studies:", "'studies' appears twice"),
+        ("[0.11]", "[0.11", "not valid YAML"),
+        ("fod/mvvs", "fod/mvc", "apply.new: study fod has no model"),
+        ("subjects: 5", "subjects: 2", "studies.fod: split leaves no one"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        Plan(read(tmp_path, CLEAN.replace(old, new)))
+
+
+def test_the_value_of_an_unknown_key_is_not_repeated(tmp_path):
+    with pytest.raises(InputError, match="secret_key") as caught:
+        read(tmp_path, CLEAN + "secret_key: hunter2\n")
+    assert "hunter2" not in str(caught.value)
