@@ -56,11 +56,13 @@ def real():
         dwi = DATA / f"{name}_dwi.nii.gz"
         with tempfile.TemporaryDirectory() as out:
             command = ["kqfold", "tracts", dwi, out, "--atlas", SMATT.folder, "--template", SMATT.template]
-            start = time.perf_counter()
+            before = os.times()
             subprocess.run(command, check=True, capture_output=True)
-            seconds, profiles[name] = time.perf_counter() - start, Profiles.read(Path(out))
+            _, _, user, system, wall = np.subtract(os.times(), before)
+            profiles[name] = Profiles.read(Path(out))
         found = extract(read_scan(ScanFiles(dwi=dwi)), atlas)
-        print(f"{name}: {seconds:.1f} s, r {found.quality.affine_correlation:.2f} then {found.quality.correlation:.2f}")
+        print(f"{name}: {wall:.1f} s, {user + system:.1f} s of CPU")
+        print(f"  r {found.quality.affine_correlation:.2f} before the warp, {found.quality.correlation:.2f} after")
         print("  " + placement(atlas, found.fa, found.registration, profiles[name]))
     print(agreement(*(profiles[name] for name in SIEMENS)))
 
