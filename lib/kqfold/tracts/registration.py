@@ -183,7 +183,7 @@ def _refine(poses: list[Pose], fa: Volume, known: Volume, template: Volume, samp
         method.SetMetricAsCorrelation()
         method.SetMetricFixedMask(mask)
         method.SetMetricSamplingStrategy(method.RANDOM)
-        method.SetMetricSamplingPercentage(min(1.0, samples / float(known.data.sum())), seed=1)
+        method.SetMetricSamplingPercentage(min(1.0, samples / float(known.data.sum())), 1)  # a fixed seed
         method.MetricUseFixedImageGradientFilterOff()
         method.MetricUseMovingImageGradientFilterOff()
         method.SetInterpolator(sitk.sitkLinear)
