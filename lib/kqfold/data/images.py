@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import nibabel as nib
 import numpy as np
@@ -30,8 +30,8 @@ MAX_VALUES = 10_000_000_000
 BLOCK = 16
 
 _DEFLATE_RATIO = 1032  # the most that gzip can shrink anything
-_UNREADABLE: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, isal_zlib.error)
-_BAD_HEADER = (*_UNREADABLE, ImageFileError, HeaderDataError, ValueError, OverflowError)
+_UNREADABLE = (OSError, EOFError, zlib.error, cast(type[Exception], isal_zlib.error))  # its stub has the wrong type
+_BAD_HEADER: tuple[type[Exception], ...] = (*_UNREADABLE, ImageFileError, HeaderDataError, ValueError, OverflowError)
 
 
 @dataclass(frozen=True, eq=False)
