@@ -19,7 +19,9 @@ include: "rules/report.smk"
 rule all:
     default_target: True
     input:
-        "results/report.html",
-        "results/metrics.tsv",
-        TRACT_PAGES,
-        [f"results/pretrained/{name}" for name in settings.pretrain],
+        once_checked(
+            "results/report.html",
+            "results/metrics.tsv",
+            *TRACT_PAGES,
+            *(f"results/pretrained/{name}" for name in settings.pretrain),
+        ),

@@ -23,7 +23,6 @@ def cohort_responses_args(wildcards):
 rule cohort_responses:
     input:
         needs(cohort_responses_args),
-        ancient(CHECKED),
     output:
         out=directory("results/cohorts/{cohort}/responses"),
     log:
@@ -53,7 +52,6 @@ def apply_fod_args(wildcards):
 rule apply_fod:
     input:
         needs(apply_fod_args),
-        ancient(CHECKED),
     output:
         image="results/apply/{application}/{scan}_label-WM_fod.nii.gz",
         sidecar_too="results/apply/{application}/{scan}_label-WM_fod.json",

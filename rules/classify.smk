@@ -36,7 +36,6 @@ def classify_gather_args(wildcards):
 rule classify_gather:
     input:
         needs(classify_gather_args),
-        ancient(CHECKED),
     output:
         out="results/work/studies/{study}/dataset.safetensors",
     log:
@@ -167,7 +166,6 @@ ON_IMAGES = {
 rule classify_apply:
     input:
         needs(classify_scan_args),
-        ancient(CHECKED),
     output:
         prediction_too="results/apply/{application}/{scan}_prediction.json",
     log:
@@ -196,8 +194,7 @@ for name in [name for name, images in ON_IMAGES.items() if not images]:
             f"classify_profiles_{bids_label(name)}"
         input:
             *paths_in(arguments),
-            ancient(CHECKED),
-        output:
+            output:
             predictions_too=list(sidecars_of(name).values()),
         log:
             f"results/logs/classify_apply/{name}.log",

@@ -20,7 +20,6 @@ from kqfold.workflow.needs import paths_in, scaled
 from kqfold.workflow.plan import PREPROCESSED, Plan, scan_name
 
 ROOT = Path(workflow.basedir)
-CHECKED = "results/work/checked.txt"
 sys.path.append(str(Path.cwd()))  # where users' own methods lie
 
 # Snakemake's own reading of the files turns 010 into 8. The demo is used only where the user has no config at all.

@@ -13,8 +13,6 @@ config["buckets"] = {name: cohort.model_dump(include=set(Bucket.model_fields)) f
 
 
 rule download_hcp:
-    input:
-        ancient(CHECKED),
     output:
         **TABLES_AND_MASK,
         dwi=FETCHED["dwi"],
@@ -47,8 +45,6 @@ use rule download_hcp as borrow_hcp with:
 
 
 rule download_mdt:
-    input:
-        ancient(CHECKED),
     output:
         **TABLES_AND_MASK,
         dwi=FETCHED["dwi"],

@@ -9,7 +9,6 @@ def slab_args(wildcards):
 rule slab:
     input:
         needs(slab_args),
-        ancient(CHECKED),
     output:
         out=directory("results/work/studies/{study}/{cohort}/{scan}/slab"),
     log:
@@ -35,7 +34,6 @@ def mrtrix_responses_args(wildcards):
 rule mrtrix_responses:
     input:
         needs(mrtrix_responses_args),
-        ancient(CHECKED),
     output:
         out=directory("results/work/mrtrix/{cohort}/{scan}"),
     log:
@@ -72,7 +70,6 @@ def study_responses_args(wildcards):
 rule study_responses:
     input:
         needs(study_responses_args),
-        ancient(CHECKED),
     output:
         out=directory("results/studies/{study}/responses"),
     log:

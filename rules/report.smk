@@ -30,7 +30,6 @@ rule summary:
         needs(summary_args),
         [f"results/cohorts/{name}/qc.tsv" for name in settings.cohorts if plan.images(name)],
         [f"results/apply/{name}/scans.tsv" for name in settings.apply],
-        CHECKED,
     output:
         page=report("results/report.html", category="Report"),
         metrics=report("results/metrics.tsv", category="Scores"),

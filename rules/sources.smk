@@ -15,7 +15,6 @@ def simulate_args(wildcards):
 rule simulate:
     input:
         needs(simulate_args),
-        ancient(CHECKED),
     output:
         dwi="results/sourcedata/{cohort}/sub-{number}_dwi.nii.gz",
         tables_too=multiext("results/sourcedata/{cohort}/sub-{number}_dwi", ".bval", ".bvec"),
@@ -87,13 +86,11 @@ def check_args(wildcards):
     }
 
 
-# Long jobs wait for this one as an ancient input, so a new check reruns none of them. If a check fails, `update` puts the
-# last passed one back: were it missing, they would all count as out of date.
-rule check:
+checkpoint check:
     input:
         needs(check_args),
     output:
-        out=update(CHECKED),
+        out="results/work/checked.txt",
     log:
         "results/logs/check/all.log",
     conda:
@@ -110,6 +107,20 @@ rule check:
         "../scripts/check.py"
 
 
+def once_checked(*targets):
+    """An input function that asks for the targets only after the check has passed, or at once in a dry run.
+
+    No job takes the check as an input: a new subject would then rerun them all, and were the input `ancient`,
+    Snakemake would overlook their own reasons to rerun.
+    """
+
+    def inputs(wildcards):
+        checked = rules.check.output if workflow.output_settings.dryrun else checkpoints.check.get().output
+        return [*checked, *targets]
+
+    return inputs
+
+
 def preprocess_args(wildcards):
     scan = plan.raw(*member(wildcards))
     return {"files": scan.files, "reading": scan.reading, "steps": settings.cohorts[wildcards.cohort].preprocess}
@@ -118,7 +129,6 @@ def preprocess_args(wildcards):
 rule preprocess:
     input:
         needs(preprocess_args),
-        ancient(CHECKED),
     output:
         files_too=multiext(
             "results/cohorts/{cohort}/{scan}_desc-preproc_dwi", ".nii.gz", ".bval", ".bvec", "_mask.nii.gz", ".json"
@@ -149,7 +159,6 @@ def quality_args(wildcards):
 rule quality:
     input:
         needs(quality_args),
-        ancient(CHECKED),
     output:
         out="results/cohorts/{cohort}/qc.tsv",
     log:

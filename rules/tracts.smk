@@ -76,7 +76,6 @@ rule extract_tracts:
     input:
         needs(lambda wildcards: plan.surveyed(*member(wildcards))),
         "results/work/atlases/{atlas}.npz",
-        ancient(CHECKED),
     output:
         out=directory("results/cohorts/{cohort}/{scan}_atlas-{atlas}_tracts"),
     log:

@@ -42,7 +42,6 @@ def train_fod_args(wildcards):
 rule train_fod:
     input:
         needs(train_fod_args),
-        ancient(CHECKED),
     output:
         out=directory("results/studies/{study}/models/{condition}/{method}"),
     log:

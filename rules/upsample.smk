@@ -46,7 +46,6 @@ def upsample_train_args(wildcards):
 rule upsample_train:
     input:
         needs(upsample_train_args),
-        ancient(CHECKED),
     output:
         out=directory("results/studies/{study}/models/{condition}/{method}"),
     log:
@@ -154,7 +153,6 @@ def upsample_apply_args(wildcards):
 rule upsample_apply:
     input:
         needs(upsample_apply_args),
-        ancient(CHECKED),
     output:
         image="results/apply/{application}/{scan}_desc-upsampled_dwi.nii.gz",
         tables_too=multiext("results/apply/{application}/{scan}_desc-upsampled_dwi", ".bval", ".bvec", ".json"),

@@ -17,7 +17,7 @@ from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.tables import read_table
 
 ROOT = Path(__file__).parents[2]
-SCANS = "José's {scans} (1.5 T)"
+SCANS = "José's $scans (1.5 T)"
 CONFIG = """
 training_threads: 1
 cohorts:
@@ -51,10 +51,14 @@ def snakemake(folder, *options):
     return done.returncode, done.stdout + done.stderr
 
 
+def jobs_in(said):
+    return Counter(re.findall(r"^(?:local)?(?:rule|checkpoint) (\w+):", said, re.MULTILINE))
+
+
 def pending(folder):
     status, said = snakemake(folder, "--dry-run")
     assert status == 0, said
-    return Counter(re.findall(r"^(?:local)?rule (\w+):", said, re.MULTILINE))
+    return jobs_in(said)
 
 
 def edit(path, old, new):
@@ -93,7 +97,7 @@ def test_results(finished):
     assert [row["scan"] for row in read_table(results / "cohorts/old/qc.tsv")] == ["sub-010", "sub-02"]
     (applied,) = results.glob("apply/net/sub-*/dwi/sub-*_label-WM_fod.nii.gz")
     assert nib.load(applied).shape == (*brain_grid(4, 3).shape, 45)
-    assert not pending(finished)
+    assert "Nothing to be done" in snakemake(finished)[1]
 
 
 @pytest.mark.parametrize(
@@ -134,4 +138,7 @@ def test_bad_new_scans_are_listed_together_and_a_good_one_runs_only_its_own_jobs
 
     list_subjects(finished / "new.csv", ("<b>", 2), ("c", 3))
     summaries = {"check": 1, "quality": 1, "applied_table": 2, "summary": 1, "all": 1}
-    assert pending(finished) == {"apply_fod": 2, **summaries}
+    edit(finished / "config.yaml", "model: csd", "model: smoothed-csd")  # not to be hidden by the new check
+    status, said = snakemake(finished)
+    assert status == 0, said
+    assert jobs_in(said) == {"apply_fod": 1 + 2, **summaries}

@@ -57,7 +57,7 @@ def device(job: Any) -> str:
 
 def checkpoint(job: Any) -> tuple[Path, str]:
     """A training's checkpoint file, and a key that changes with its settings, code and inputs."""
-    stamps = [(path, Path(path).stat().st_mtime_ns) for path in job.input if not path.endswith("checked.txt")]
+    stamps = [(path, Path(path).stat().st_mtime_ns) for path in job.input]
     out = Path(job.output.out)
     key = hashlib.sha256(repr((job.params.args, job.params.code, stamps)).encode()).hexdigest()
     return out.with_name(f"{out.name}.checkpoint"), key

@@ -14,6 +14,7 @@ from kqfold.sources.base import Entry
 from kqfold.stages.surveyed import Surveyed
 from kqfold.tasks.base import Part, SplitStudy
 from kqfold.training.model import read_description
+from kqfold.workflow.needs import paths_in
 
 RESULTS = Path("results")
 PREPROCESSED = "_desc-preproc"
@@ -115,6 +116,8 @@ class Plan:
         scans = {scan_key(entry): entry for entry in entries}
         if len({scan.lower() for scan in scans}) < len(entries):
             raise InputError("two scans have IDs that differ only in case or punctuation. Rename one.")
+        if braced := [path for entry in entries for path in paths_in(entry.files) if "{" in path]:
+            raise InputError(f"Snakemake takes the braces in {braced[0]} for a wildcard. Rename it, or link to it.")
         if not scans:
             raise InputError("it has no scans.")
         return scans
