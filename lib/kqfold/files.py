@@ -1,5 +1,6 @@
 """Outputs that appear only when they are whole."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -7,6 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+
+from kqfold.errors import InputError
+
+
+def check_folder(out: Path) -> None:
+    """Refuse an output folder that can't be made or written, before any work is done."""
+    nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        cause = "can't be written to" if nearest.is_dir() else "is not a folder"
+        raise InputError(f"Results can't go in {out}: {nearest} {cause}. Choose another output folder.")
 
 
 @contextmanager

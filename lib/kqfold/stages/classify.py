@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from kqfold.data.files import Reading, ScanFiles
-from kqfold.files import whole_folder
+from kqfold.files import check_folder, whole_folder
 from kqfold.provenance import write_sidecar
-from kqfold.stages.fod import check_folder
 from kqfold.stages.tracts import extract_tracts, report_tracts
 from kqfold.tasks.classify.extracted import Extraction, read_tracts
 from kqfold.tasks.classify.predict import NOTICE, TooLittle, check_tracts, load_model, predict

@@ -1,6 +1,5 @@
 """MSMT-CSD of one scan, from files to files."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from kqfold.data.images import write_image, write_voxels
 from kqfold.data.read import DEFAULT_READING, read_scan
 from kqfold.data.scan import Scan
 from kqfold.errors import InputError
-from kqfold.files import whole_folder
+from kqfold.files import check_folder, whole_folder
 from kqfold.physics.csd import CSF, GM, msmt_csd
 from kqfold.physics.responses import Backend, Responses, estimate_responses
 from kqfold.provenance import write_sidecar
@@ -67,14 +66,6 @@ def write_tissues(folder: Path, tissues: np.ndarray, scan: Scan) -> None:
     for name, values in (("wm_fod", tissues[:, :GM]), ("gm", tissues[:, GM]), ("csf", tissues[:, CSF])):
         write_voxels(folder / f"{name}.nii.gz", values, scan.mask, scan.grid)
     write_image(folder / "mask.nii.gz", scan.mask, scan.grid)
-
-
-def check_folder(out: Path) -> None:
-    """Refuse an output folder that can't be made or written, before any work is done."""
-    nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        cause = "can't be written to" if nearest.is_dir() else "is not a folder"
-        raise InputError(f"Results can't go in {out}: {nearest} {cause}. Choose another output folder.")
 
 
 def _notes(scan: Scan, responses: Responses, tissues: np.ndarray) -> list[str]:

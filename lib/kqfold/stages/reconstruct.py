@@ -9,7 +9,7 @@ from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_voxels
 from kqfold.data.read import DEFAULT_READING, read_scan
 from kqfold.errors import InputError
-from kqfold.files import whole_folder
+from kqfold.files import check_folder, whole_folder
 from kqfold.methods.fod.base import Estimate, FodMethod
 from kqfold.methods.fod.kqnet.inputs import signal_model
 from kqfold.methods.fod.short import ShortScan
@@ -20,7 +20,7 @@ from kqfold.physics.responses import Responses, estimate_responses
 from kqfold.physics.sampling import Sampling
 from kqfold.provenance import write_sidecar
 from kqfold.report.reconstruct import write_report
-from kqfold.stages.fod import check_folder, write_tissues
+from kqfold.stages.fod import write_tissues
 from kqfold.stages.publish import published
 from kqfold.stages.surveyed import Surveyed
 

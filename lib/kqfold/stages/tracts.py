@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kqfold.data.files import Reading, ScanFiles
-from kqfold.files import whole_folder
+from kqfold.files import check_folder, whole_folder
 from kqfold.report.page import write_page
 from kqfold.report.tracts import tracts_section
-from kqfold.stages.fod import check_folder
 from kqfold.stages.tracts_scan import extract_tracts
 from kqfold.tracts.settings import Atlas
 

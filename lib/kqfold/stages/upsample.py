@@ -10,10 +10,9 @@ from kqfold.data.images import write_image, write_volumes
 from kqfold.data.read import read_header, read_scan, read_volumes
 from kqfold.data.table import MIN_SHELL_VOLUMES, read_scheme
 from kqfold.errors import InputError
-from kqfold.files import whole_folder
+from kqfold.files import check_folder, whole_folder
 from kqfold.methods.upsample.base import Upsampler
 from kqfold.provenance import write_sidecar
-from kqfold.stages.fod import check_folder
 from kqfold.stages.publish import published
 from kqfold.stages.surveyed import Surveyed
 from kqfold.tasks.upsample.targets import DIRECTIONS, MAX_TARGETS, Targets, fill_shells, joined, unmeasured
