@@ -194,7 +194,7 @@ for name in [name for name, images in ON_IMAGES.items() if not images]:
             f"classify_profiles_{bids_label(name)}"
         input:
             *paths_in(arguments),
-            output:
+        output:
             predictions_too=list(sidecars_of(name).values()),
         log:
             f"results/logs/classify_apply/{name}.log",
