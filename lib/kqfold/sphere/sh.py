@@ -38,3 +38,10 @@ def basis(directions: np.ndarray, lmax: int = LMAX) -> np.ndarray:
             else:
                 values[centre] = legendre
     return np.ascontiguousarray(np.moveaxis(values, 0, -1))
+
+
+def rotation(turn: np.ndarray, lmax: int = LMAX) -> np.ndarray:
+    """The matrix that turns a series as the orthogonal (3, 3) `turn` turns vectors."""
+    points = np.random.default_rng(0).normal(size=(4 * len(degrees(lmax)), 3))
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    return np.linalg.lstsq(basis(points, lmax), basis(points @ turn.T, lmax))[0].T

@@ -1,0 +1,1 @@
+"""kqnet: learned corrections alternating with exact data consistency."""

@@ -1,0 +1,52 @@
+"""Muon (Jordan et al., 2024) for hidden weight matrices and Adam for the rest, as one optimiser."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MOMENTUM, SECOND_MOMENTUM = 0.92, 0.99
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """(B, m, n) matrices with the same singular vectors, and singular values near 1."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = (matrices.mT if tall else matrices) / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x = x.bfloat16().contiguous()
+    linear, cubic, quintic = NEWTON_SCHULZ
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+    return x.mT if tall else x
+
+
+class Muon(torch.optim.Optimizer):
+    """Muon's step is scaled to the usual size of Adam's, so that one learning rate serves both."""
+
+    def __init__(self, matrices: Iterable[Tensor], others: Iterable[Tensor], rate: float, weight_decay: float) -> None:
+        groups: list[dict[str, Any]] = [{"params": list(matrices), "muon": True}, {"params": list(others)}]
+        super().__init__(groups, {"lr": rate, "weight_decay": weight_decay, "muon": False})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if (gradient := weight.grad) is None:
+                    continue
+                state = self.state[weight]
+                if not state:
+                    state["mean"] = torch.zeros_like(weight)
+                    if not group["muon"]:
+                        state |= {"square": torch.zeros_like(weight), "step": torch.zeros(())}
+                mean = state["mean"].lerp_(gradient, 1 - MOMENTUM)
+                if group["muon"]:
+                    weight.mul_(1 - group["lr"] * group["weight_decay"])
+                    update = orthogonalised(gradient.lerp(mean, MOMENTUM)[None])[0]
+                    weight.add_(update, alpha=-0.2 * max(weight.shape) ** 0.5 * group["lr"])
+                else:
+                    count = state["step"].add_(1).item()
+                    square = state["square"].lerp_(gradient.square(), 1 - SECOND_MOMENTUM)
+                    size = (square / (1 - SECOND_MOMENTUM**count)).sqrt_().add_(1e-10)
+                    weight.addcdiv_(mean, size, value=-group["lr"] / (1 - MOMENTUM**count))

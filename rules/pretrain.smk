@@ -1,0 +1,59 @@
+# kqnet for any protocol, trained on simulation alone: how the shipped weights are made.
+
+
+wildcard_constraints:
+    pretraining=NAME_PATTERN,
+    shard=r"\d+",
+
+
+def tissue_blocks_args(wildcards):
+    pretraining, shard = settings.pretrain[wildcards.pretraining], int(wildcards.shard)
+    return {"count": pretraining.shards[shard], "seed": (pretraining.seed, shard)}
+
+
+rule tissue_blocks:
+    output:
+        out=directory("results/work/pretrain/{pretraining}/{shard}"),
+    log:
+        "results/logs/tissue_blocks/{pretraining}/{shard}.log",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(1500),
+        runtime=scaled(10),
+    params:
+        args=tissue_blocks_args,
+        code=code("tissue_blocks.py"),
+    script:
+        "../scripts/tissue_blocks.py"
+
+
+def pretrain_args(wildcards):
+    pretraining = settings.pretrain[wildcards.pretraining]
+    shards = range(len(pretraining.shards))
+    return {
+        "settings": pretraining,
+        "shards": [Path(f"results/work/pretrain/{wildcards.pretraining}/{shard}") for shard in shards],
+    }
+
+
+rule pretrain:
+    input:
+        needs(pretrain_args),
+    output:
+        out=directory("results/pretrained/{pretraining}"),
+    log:
+        "results/logs/pretrain/{pretraining}.log",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: settings.training_threads
+    resources:
+        mem_mb=scaled(4000, 1),
+        runtime=scaled(240),
+        gpu=GPUS,
+    params:
+        args=pretrain_args,
+        code=code("pretrain.py", lambda wildcards: "kqfold.methods.fod.kqnet.method"),
+    script:
+        "../scripts/pretrain.py"
