@@ -100,7 +100,7 @@ def main():
         outputs, seconds = [], []
         for manifold in (SPD(LONGEST_STEP), EighSPD()):
             torch.manual_seed(0)
-            network = VolterraNetwork(manifold, layer, 12, 26, "mean").to(options.device)
+            network = VolterraNetwork(manifold, layer, "paper", 12, 26, "mean").to(options.device)
             outputs.append(network.layers(batch["inputs"].transpose(1, 2)).detach())
             seconds.append(step_seconds(network, batch, options.steps))
         print(

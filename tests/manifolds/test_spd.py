@@ -93,7 +93,7 @@ def test_long_steps_are_shortened_and_short_ones_are_not():
 
 def test_the_tensor_operations_for_other_devices_match_the_compiled_kernels(monkeypatch):
     torch.manual_seed(0)
-    network = VolterraNetwork(SPD(2), MVVS, 3, 8, "mean").double()
+    network = VolterraNetwork(SPD(2), MVVS, "paper", 3, 8, "mean").double()
     inputs = torch.tensor(tensors(2, 3, 8), requires_grad=True)
 
     def run():

@@ -14,14 +14,22 @@ class WeightedMean(nn.Module):
 
     Each output is one Karcher step from the window's plain mean, which all outputs share. In flat space that step
     lands on the weighted mean; here it misses by the cube of the window's spread. Weights are squared and sum to one.
+    They start uniformly random, or with `sharp` each output starts on a few members, so that detail survives a stack.
     """
 
     def __init__(
-        self, manifold: Manifold, in_channels: int, out_channels: int, kernel: tuple[int, ...], activation: bool = False
+        self,
+        manifold: Manifold,
+        in_channels: int,
+        out_channels: int,
+        kernel: tuple[int, ...],
+        activation: bool = False,
+        sharp: bool = False,
     ) -> None:
         super().__init__()
         self.manifold, self.kernel, self.activation = manifold, kernel, activation
-        self.roots = nn.Parameter(torch.rand(out_channels, math.prod(kernel) * in_channels))
+        shape = out_channels, math.prod(kernel) * in_channels
+        self.roots = nn.Parameter((4 * torch.randn(shape)).softmax(1).sqrt() if sharp else torch.rand(shape))
 
     @property
     def weights(self) -> Tensor:

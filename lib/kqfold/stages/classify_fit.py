@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from kqfold.files import whole
 from kqfold.tasks.classify.dataset import Dataset
@@ -40,4 +40,4 @@ def fit_method(
         held_out={"split": main, **held_out},
     )
     with whole(outcomes_file) as scratch:
-        save_file({name: np.ascontiguousarray(array) for name, array in outcomes.items()}, scratch)
+        scratch.write_bytes(save({name: np.ascontiguousarray(array) for name, array in outcomes.items()}))

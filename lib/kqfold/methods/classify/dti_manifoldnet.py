@@ -9,7 +9,7 @@ from kqfold.layers.distance import Distances
 from kqfold.layers.wfm import WeightedMean
 from kqfold.manifolds.base import Manifold
 from kqfold.manifolds.spd import SPD
-from kqfold.methods.classify.neural import NeuralClassifier, ScoreNetwork
+from kqfold.methods.classify.neural import LayersAndHead, NeuralClassifier
 from kqfold.methods.registry import Size
 from kqfold.training.recipe import Recipe
 
@@ -18,18 +18,17 @@ CHANNELS = {"paper": (1, 4, 8, 16, 16, 8), "small": (1, 2, 2, 2, 4, 4)}
 WINDOWS = 3, 3, 3, 2, 2
 
 
-class ManifoldNet(ScoreNetwork):
+class ManifoldNet(LayersAndHead):
     """Weighted Fréchet means over the image of tracts by positions, then squared distances and two linear maps."""
 
     def __init__(
         self, manifold: Manifold, size: Size, shape: tuple[int, ...], hidden: int, activation: bool = False
     ) -> None:
-        super().__init__()
-        self.layers = nn.Sequential()
+        super().__init__(size)
         for (before, after), window in zip(pairwise(CHANNELS[size]), WINDOWS, strict=True):
             # A window stops short of leaving one point, whose distance to its own mean would say nothing.
             kernel = min(window, shape[0]), max(min(window, shape[1] - 1), 1)
-            self.layers.append(WeightedMean(manifold, before, after, kernel, activation))
+            self.layers.append(WeightedMean(manifold, before, after, kernel, activation, sharp=size == "small"))
             shape = tuple(length - width + 1 for length, width in zip(shape, kernel, strict=True))
         self.head = nn.Sequential(
             Distances(manifold, by_channel=True, squared=True),
@@ -38,13 +37,13 @@ class ManifoldNet(ScoreNetwork):
         )
 
     def forward(self, points: Tensor) -> Tensor:
-        return self.head(self.layers(points.unsqueeze(3))).diff()[:, 0]
+        return self.score(points.unsqueeze(3))
 
 
 class DTIManifoldNet(NeuralClassifier):
     label = "DTI-ManifoldNet"
     recipes: ClassVar = {
-        "small": Recipe(epochs=40, batch=8, learning_rate=0.02),
+        "small": Recipe(epochs=25, batch=8, learning_rate=0.005),
         "paper": Recipe(epochs=150, batch=2, learning_rate=5e-5, schedule="constant"),
     }
 

@@ -9,7 +9,7 @@ from kqfold.layers.distance import Distances
 from kqfold.layers.volterra import MVC, Anchor
 from kqfold.manifolds.base import Manifold
 from kqfold.manifolds.spd import SPD
-from kqfold.methods.classify.neural import NeuralClassifier, ScoreNetwork
+from kqfold.methods.classify.neural import LayersAndHead, NeuralClassifier
 from kqfold.methods.registry import Size
 from kqfold.training.recipe import Recipe
 
@@ -19,12 +19,13 @@ HIDDEN = 104
 LONGEST_STEP = 2.0  # further than white matter lies from grey
 
 
-class VolterraNetwork(ScoreNetwork):
+class VolterraNetwork(LayersAndHead):
     """Five unpadded layers along the tracts, which are the input channels, each with a tReLU; then distances."""
 
-    def __init__(self, manifold: Manifold, layer: type[MVC], tracts: int, positions: int, anchor: Anchor) -> None:
-        super().__init__()
-        self.layers = nn.Sequential()
+    def __init__(
+        self, manifold: Manifold, layer: type[MVC], size: Size, tracts: int, positions: int, anchor: Anchor
+    ) -> None:
+        super().__init__(size)
         for before, after in pairwise((tracts, *CHANNELS)):
             window = min(WINDOW, positions)
             self.layers.append(layer(manifold, before, after, (window,), anchor=anchor, pad=False, activation=True))
@@ -34,17 +35,17 @@ class VolterraNetwork(ScoreNetwork):
         )
 
     def forward(self, tensors: Tensor) -> Tensor:
-        return self.head(self.layers(tensors.transpose(1, 2))).diff()[:, 0]
+        return self.score(tensors.transpose(1, 2))
 
 
 class MVCNet(NeuralClassifier):
     label = "MVC-Net"
     layer: ClassVar[type[MVC]] = MVC
     recipes: ClassVar = {
-        "small": Recipe(epochs=40, batch=16, learning_rate=0.005),
+        "small": Recipe(epochs=25, batch=16, learning_rate=0.002),
         "paper": Recipe(epochs=200, batch=16, learning_rate=0.005, schedule="constant"),
     }
 
     def __init__(self, size: Size, tracts: int, positions: int, anchor: Anchor = "mean") -> None:
         super().__init__(size)
-        self.network = VolterraNetwork(SPD(LONGEST_STEP), self.layer, tracts, positions, anchor)
+        self.network = VolterraNetwork(SPD(LONGEST_STEP), self.layer, size, tracts, positions, anchor)

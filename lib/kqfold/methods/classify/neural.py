@@ -5,14 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from kqfold.methods.classify.base import Classifier, balancing_weights
+from kqfold.methods.registry import Size
 from kqfold.training.loop import fit
 from kqfold.training.network import Arrays, Batch, Network
+from kqfold.training.recipe import Recipe
 
 SCANS_AT_ONCE = 16
+SMALL_LAYER_PACE = 10
 PATH_STEPS = 4  # Gauss-Legendre nodes of the integrated gradients
 
 
@@ -21,6 +24,27 @@ class ScoreNetwork(Network):
 
     def loss(self, batch: Batch) -> Tensor:
         return binary_cross_entropy_with_logits(self(batch["inputs"]), batch["labels"], batch["weights"])
+
+
+class LayersAndHead(ScoreNetwork):
+    """Manifold layers under a dense head with two outputs.
+
+    On a few dozen scans the head can learn them by heart before the layers have found anything. At the small size
+    the layers therefore learn faster than the head.
+    """
+
+    def __init__(self, size: Size) -> None:
+        super().__init__()
+        self.layers, self.head = nn.Sequential(), nn.Sequential()
+        self.layer_pace = SMALL_LAYER_PACE if size == "small" else 1
+
+    def score(self, field: Tensor) -> Tensor:
+        return self.head(self.layers(field)).diff()[:, 0]
+
+    def optimisers(self, recipe: Recipe) -> list[torch.optim.Optimizer]:
+        layers = {"params": self.layers.parameters(), "lr": self.layer_pace * recipe.learning_rate}
+        groups = [layers, {"params": self.head.parameters()}]
+        return [torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)]
 
 
 class NeuralClassifier(Classifier):

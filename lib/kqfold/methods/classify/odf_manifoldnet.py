@@ -10,7 +10,7 @@ from kqfold.methods.classify.neural import NeuralClassifier
 from kqfold.methods.registry import Size
 from kqfold.sphere import healpix, sh
 
-NSIDE = {"paper": 8, "small": 4}  # 384 or 96 directions
+NSIDE = {"paper": 8, "small": 2}  # 384 or 24 directions
 LEAST_DENSITY = 1e-4  # an ODF cut off at degree 8 can dip below zero; an isotropic one is 0.08
 
 

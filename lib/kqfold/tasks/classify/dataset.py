@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import TypeAdapter
 from safetensors import safe_open
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from kqfold.errors import InputError
 from kqfold.files import whole
@@ -65,7 +65,7 @@ class Dataset:
     def write(self, path: Path) -> None:
         about = TypeAdapter(Description).dump_json(self.about).decode()
         with whole(path) as scratch:
-            save_file(self.arrays, scratch, {"about": about})
+            scratch.write_bytes(save(self.arrays, {"about": about}))
 
     @classmethod
     def read(cls, path: Path) -> Self:
