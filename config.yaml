@@ -14,6 +14,13 @@ cohorts:
     voxel: 2 # mm
     slices: 8 # through the centrum semiovale; leave it out for whole brains
 
+  clinic:
+    source: simulated
+    subjects: 40
+    protocol: {0: 1, 1000: 20}
+    voxel: 3
+    disease: {bundles: [Right-M1], axon_loss: 0.4} # in every second subject
+
 # Studies train methods on a cohort and score them on subjects that they have not seen.
 studies:
   fods:
@@ -34,6 +41,14 @@ studies:
     directions: [6, 10, 20]
     scoring: {slices: 1}
     methods: [{method: pccnn-bv, epochs: 10}]
+
+  patients:
+    task: classify # patients against controls, from the tensors along their tracts
+    cohort: clinic
+    atlas: {stand_in: true} # the simulator's own bundles; leave it out for SMATT
+    methods: [tangent-net, mvvs-net, mvc-net] # the first is the primary one, and logistic regression joins them
+    repeats: 1 # of 5-fold cross-validation
+    shuffles: 5 # reruns with shuffled labels
 
 # To run a trained model on scans that have no ground truth, add a cohort of them and:
 # apply:
