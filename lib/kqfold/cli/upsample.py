@@ -16,7 +16,9 @@ def upsample(
     files: ScanFiles,
     reading: Reading,
     out: Out,
-    model: Annotated[Path | None, typer.Option(help="A model folder from an upsample study.")] = None,
+    model: Annotated[
+        Path | None, typer.Option(help="A model folder from an upsample study. Default: kqnet, for measured shells.")
+    ] = None,
     to_bval: Annotated[Path | None, typer.Option(help="FSL b-values of the volumes to predict.")] = None,
     to_bvec: Annotated[Path | None, typer.Option(help="Their FSL vectors, in the axes of the scan's own.")] = None,
     directions: Annotated[
@@ -30,11 +32,6 @@ def upsample(
     device: Device = "cpu",
 ) -> None:
     """Predict the signal in more directions and shells. Measured volumes come first, as they were."""
-    if model is None:
-        raise InputError(
-            "Name a trained model with --model. An upsample study, such as examples/upsample.yaml, "
-            "writes them under results/studies/<study>/models."
-        )
     if (to_bval is None) != (to_bvec is None) or (to_bval and directions):
         raise InputError("Name the targets with both --to-bval and --to-bvec, or with --directions alone.")
     from kqfold.stages.upsample import upsample

@@ -11,6 +11,7 @@ from kqfold.data.read import read_header, read_scan, read_volumes
 from kqfold.data.table import MIN_SHELL_VOLUMES, read_scheme
 from kqfold.errors import InputError
 from kqfold.files import check_folder, whole_folder
+from kqfold.methods.registry import MethodSettings
 from kqfold.methods.upsample.base import Upsampler
 from kqfold.provenance import write_sidecar
 from kqfold.stages.publish import published
@@ -22,11 +23,12 @@ ENDINGS = {name: f"desc-upsampled_{name}" for name in OUTPUTS} | {"mask.nii.gz":
 
 
 def upsample(
-    files: ScanFiles, out: Path, model: Path, targets: Targets, reading: Reading, device: str = "cpu"
+    files: ScanFiles, out: Path, model: Path | None, targets: Targets, reading: Reading, device: str = "cpu"
 ) -> tuple[str, ...]:
     """Write the measured volumes, untouched, and then the predicted ones, which are zero outside the mask.
 
-    Returns notes on what was dropped or assumed, and on how the request is unlike the model's training.
+    With no model, kqnet's shipped weights predict them. Returns notes on what was dropped or assumed, and on how the
+    request is unlike the model's training.
     """
     out = Path(out)
     check_folder(out)
@@ -34,7 +36,8 @@ def upsample(
     if clash := {path.resolve() for path in inputs} & {(out / name).resolve() for name in OUTPUTS}:
         raise InputError(f"Results in {out} would overwrite the input {min(clash)}. Choose another output folder.")
     wanted, notes = _wanted(files, targets, reading, *read_header(files, reading))
-    method = Upsampler.load(model, device)
+    shipped = MethodSettings(method="kqnet", name="kqnet", options={"device": device})
+    method = Upsampler.load(model, device) if model else Upsampler.build(shipped)
     if not method.predicts:
         raise InputError(f"{model} holds {method.label}, which predicts nothing. Name another model.")
     scan = read_scan(files, reading)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kqfold.data.gradients import Gradients
+from kqfold.data.gradients import SHELL_GAP, Gradients
 from kqfold.data.scan import Scan
 from kqfold.errors import InputError
 from kqfold.methods.fod.kqnet.inputs import signal_model
@@ -12,7 +12,7 @@ from kqfold.methods.fod.kqnet.method import KQNet
 from kqfold.methods.fod.short import ShortScan
 from kqfold.methods.registry import SHIPPED, Size
 from kqfold.methods.upsample.base import Upsampler
-from kqfold.physics.responses import SHELL_MARGIN, SHELL_TOLERANCE, estimate_responses
+from kqfold.physics.responses import estimate_responses
 from kqfold.physics.sampling import Sampling
 
 
@@ -54,7 +54,7 @@ def _short(scan: Scan) -> ShortScan:
 def _on_measured_shells(targets: Gradients, measured: Gradients) -> np.ndarray:
     """(T,) the measured shell of each target."""
     distance = np.abs(targets.shells[targets.shell, None] - measured.shells)
-    if (other := distance.min(1) > np.maximum(SHELL_MARGIN, SHELL_TOLERANCE * targets.bvals)).any():
+    if (other := distance.min(1) > SHELL_GAP).any():
         raise InputError(
             f"The shipped weights add directions only to shells that were measured. The scan has {measured}, and "
             f"b={targets.bvals[other][0]:.0f} is asked for. For a new shell, give a model trained for it with --model."
