@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 from matplotlib.patches import Rectangle
+from scipy.ndimage import uniform_filter
 
 from kqfold.data.images import read_image
 from kqfold.methods.fod.patch import Patch
@@ -15,26 +16,37 @@ from kqfold.methods.fod.short import ShortScan
 from kqfold.report.glyphs import glyph_image, glyph_scale, show
 from kqfold.report.page import image, new_figure
 from kqfold.sphere import sh
+from kqfold.sphere.peaks import find_peaks
 from kqfold.tasks.fod.slab import Slab
 from kqfold.tasks.fod.target import Target
 
-GLYPHS = 13  # voxels across a panel
+GLYPHS = 11  # voxels across a panel
 OVERLAYS = 8  # in a row
 
 
 def glyphs(target_folder: Path, short_folder: Path, estimates: Mapping[str, Path]) -> Markup:
-    """The middle of the centrum semiovale's patch: the reference, then each method."""
+    """A region of crossing fibres: the reference, then each method."""
     target, short = Target.read(target_folder), ShortScan.read(short_folder)
-    patch = Patch.around(tuple(target.centre.tolist()), target.scored.shape, short.sampling.axis, GLYPHS)
-    panels = {"Reference: MSMT-CSD of the full scan": patch.cut(target.tissues)[..., : sh.COEFFICIENTS]}
-    scale = glyph_scale(*panels.values())
-    panels |= {f"Short scan: {label}": patch.cut(read_image(path)[0]) for label, path in estimates.items()}
-    rows = -(-len(panels) // 3)
-    figure = new_figure(10, 3.5 * rows)
     frame = short.scan.grid.affine[:3, list(short.sampling.plane)]
+    patch = _most_crossed(target, short.sampling.axis, np.cross(*frame.T))
+    panels = {"Reference (full scan)": patch.cut(target.tissues)[..., : sh.COEFFICIENTS]}
+    scale = glyph_scale(*panels.values())
+    panels |= {label: patch.cut(read_image(path)[0]) for label, path in estimates.items()}
+    columns = 4 if len(panels) in (4, 7, 8) else 3
+    rows = -(-len(panels) // columns)
+    figure = new_figure(10, (10 / columns + 0.25) * rows)
     for place, (title, fods) in enumerate(panels.items(), 1):
-        show(figure.add_subplot(rows, 3, place), glyph_image(fods, frame, scale), title)
+        show(figure.add_subplot(rows, columns, place), glyph_image(fods, frame, scale), title)
     return image(figure, "FOD glyphs of a crossing region")
+
+
+def _most_crossed(target: Target, axis: int, normal: np.ndarray) -> Patch:
+    """The square with the most fibre in second peaks, counting those that can be seen in the plane."""
+    directions, amplitudes = find_peaks(target.tissues[target.scored][:, : sh.COEFFICIENTS], 2)
+    seen = np.zeros(target.scored.shape)
+    seen[target.scored] = (amplitudes * (1 - (directions @ normal) ** 2 / (normal @ normal))).min(1)
+    totals = uniform_filter(seen, [1 if other == axis else GLYPHS for other in range(3)], mode="constant")
+    return Patch.around(tuple(map(int, np.unravel_index(totals.argmax(), totals.shape))), totals.shape, axis, GLYPHS)
 
 
 def sampling(short_folder: Path) -> dict[str, Any]:
@@ -50,12 +62,11 @@ def sampling(short_folder: Path) -> dict[str, Any]:
     volume = int(np.argmax(gradients.shell == 1))
     picture = short.scan.unmask(short.scan.signal[:, volume]) if short.images is None else short.images[..., volume]
     show(aliased, picture.take(picture.shape[used.axis] // 2, used.axis), f"As measured, b={gradients.shells[1]:.0f}")
-    disc = figure.add_subplot(
-        1, 4, 4, projection="polar", title="Directions kept", xticks=[], yticks=[], ylim=(0, 1.05)
-    )
+    disc = figure.add_subplot(1, 4, 4, projection="polar", title="Directions kept")
     for shell, b in enumerate(gradients.shells[1:], 1):
         x, y, z = gradients.directions[gradients.shell == shell].T
         disc.plot(np.arctan2(y, x) + np.pi * (z < 0), np.sqrt(1 - np.abs(z)), ".", label=f"b={b:.0f}")
+    disc.set(xticks=[], yticks=[], ylim=(0, 1.05))
     figure.legend(loc="outside right center", frameon=False)
     return {"masks": image(figure, "Sampling masks"), "sampling": used, "gradients": gradients}
 
