@@ -30,7 +30,7 @@ groups:
   reference: prepare
   undersample: prepare
   evaluate_fod: evaluate
-group-components:
-  simulate: 32
-  prepare: 32
-  evaluate: 32
+group-components: # jobs a batch. Snakemake's check of the groups takes longer in proportion
+  simulate: 16
+  prepare: 16
+  evaluate: 8
