@@ -1,6 +1,6 @@
 """The base of everything that a user sets in a config."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
@@ -15,3 +15,8 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, coerce_numbers_to_str=True
     )
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        # Jobs get their settings pickled. Before pydantic 2.14, a deferred model that arrives so can't be serialised.
+        type(self).model_rebuild()
+        super().__setstate__(state)
