@@ -1,7 +1,6 @@
 # What jobs run in with `--sdm conda`. kqfold.post-deploy.sh adds kqfold itself.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python >=3.13 # it unpickles the arguments of any older Python that runs Snakemake; the reverse fails
   - boto3 >=1.34

@@ -64,3 +64,9 @@ rule download_mdt:
         code=code("download_mdt.py"),
     script:
         "../scripts/download_mdt.py"
+
+
+# A target of its own, for clusters whose compute nodes have no network.
+rule download:
+    input:
+        [plan.raw(name, scan).files.dwi for name in HCP for scan in plan.images(name)],

@@ -48,17 +48,17 @@ def fill_bucket(s3, folder):
 
 
 class Project:
-    def __init__(self, s3, folder):
+    def __init__(self, s3, folder, keep_raw=False):
         self.folder, self.results = folder, folder / "results"
-        cohort = s3.settings | {"subjects": [*DIRECTIONS, NO_DIFFUSION], "keep_raw": False}
+        cohort = s3.settings | {"subjects": [*DIRECTIONS, NO_DIFFUSION], "keep_raw": keep_raw}
         folder.mkdir()
         (folder / "config.yaml").write_text(yaml.safe_dump({"cohorts": {"hcp": cohort}, "studies": {"small": STUDY}}))
         (folder / "eager.py").write_text(EAGER)
 
-    def run(self, kill_when=lambda: False):
+    def run(self, kill_when=lambda: False, targets=()):
         """Run to the end, or until the moment to kill Snakemake and its jobs. Returns what it printed."""
         self.most_images = 0
-        command = [sys.executable, "-c", "from kqfold.cli.app import main; main()", "run", "--cores", "1"]
+        command = [sys.executable, "-c", "from kqfold.cli.app import main; main()", "run", *targets, "--cores", "1"]
         with (self.folder / "printed.txt").open("w") as printed:
             run = subprocess.Popen(command, cwd=self.folder, stdout=printed, stderr=printed, start_new_session=True)
         try:
@@ -127,3 +127,11 @@ def test_from_the_bucket_to_the_report_and_again_with_kills(s3, tmp_path):
         np.testing.assert_array_equal(*(nib.load(each.results / name).dataobj for each in (whole, broken)))
     (weights,) = whole.find("studies/small/models/*/mvvs/weights.safetensors")
     assert (broken.results / weights).read_bytes() == (whole.results / weights).read_bytes()
+
+
+def test_downloads_can_be_made_ahead(s3, tmp_path):
+    fill_bucket(s3, tmp_path)
+    project = Project(s3, tmp_path / "ahead", keep_raw=True)
+    printed = project.run(targets=["download"])
+    assert len(project.find("sourcedata/hcp/*/*_dwi.nii.gz")) == len(DIRECTIONS), printed
+    assert not project.find("work")
