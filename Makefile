@@ -22,7 +22,7 @@ lint: .venv/installed-dev
 
 # Record the versions now in .venv. torch's build, CPU or CUDA, is left to pip.
 lock:
-	"$(BIN)/python" -m pip freeze --exclude-editable | sed 's/^\(torch==[0-9.]*\).*/\1/' > envs/requirements.lock
+	"$(BIN)/python" -m pip list --format=freeze --exclude-editable --exclude pip | sed 's/^\(torch==[0-9.]*\).*/\1/' > envs/requirements.lock
 
 .venv/installed: pyproject.toml envs/requirements.lock
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kqfold needs Python 3.11 or later: make PYTHON=...")'

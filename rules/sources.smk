@@ -108,14 +108,15 @@ checkpoint check:
 
 
 def once_checked(*targets):
-    """An input function that asks for the targets only after the check has passed, or at once in a dry run.
+    """An input function that asks for the targets only after the check has passed, or at once for -n and --until.
 
     No job takes the check as an input: a new subject would then rerun them all, and were the input `ancient`,
     Snakemake would overlook their own reasons to rerun.
     """
 
     def inputs(wildcards):
-        checked = rules.check.output if workflow.output_settings.dryrun else checkpoints.check.get().output
+        at_once = workflow.output_settings.dryrun or workflow.dag_settings.until
+        checked = rules.check.output if at_once else checkpoints.check.get().output
         return [*checked, *targets]
 
     return inputs
