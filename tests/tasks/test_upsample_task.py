@@ -25,6 +25,7 @@ from kqfold.tasks.upsample.scores import Judge
 from kqfold.tasks.upsample.settings import UpsampleStudy
 from kqfold.tasks.upsample.store import Stored, write_stored
 from kqfold.tasks.upsample.targets import fill_shells, joined, unmeasured
+from kqfold.training.loop import fit
 
 TABLE = make_gradients({0: 2, 1000: 30, 2000: 30})
 STUDY = {"task": "upsample", "cohort": "sim", "methods": ["pccnn-bv"]}
@@ -129,6 +130,16 @@ def test_every_example_has_a_fresh_subset(mode, shells, folders):
     assert {b for batch in batches for b in batch["target_bvals"].ravel()} == shells
 
 
+@pytest.mark.parametrize("form", ["mended", "published"])
+def test_a_step_at_the_published_size_reaches_every_weight(form, folders):
+    method = Upsampler.build(MethodSettings(method="pccnn-bv-sp", size="paper", batch=1, options={"form": form}))
+    examples = replace(examples_of(folders, patch=3), method=method)
+    method.facts["experience"] = experience_of(examples.scans, examples.protocol)
+    history = fit(method.network, method.recipe.model_copy(update={"epochs": 1}), lambda r: examples.batches(r, 2), 2)
+    assert history[0]["training"] < 1
+    assert all(parameter.grad.any() for parameter in method.network.parameters())
+
+
 def test_training_memory_does_not_grow_with_the_cohort(folders):
     peaks = []
     for copies in (1, 10):
@@ -178,8 +189,8 @@ def test_ss3t_is_in_our_basis_and_axes(scan):
 
     judge, kept = Judge(scan, Scoring(slices=1)), TABLE.shell != 1
     fits = (
-        fit(judge.truth[judge.white][::10, kept], TABLE.select(kept), judge.responses)[:, :45]
-        for fit in (ss3t_csd, msmt_csd)
+        solve(judge.truth[judge.white][::10, kept], TABLE.select(kept), judge.responses)[:, :45]
+        for solve in (ss3t_csd, msmt_csd)
     )
     assert np.median(acc(*fits)) > 0.95
 

@@ -15,7 +15,7 @@ CHANNELS = 6  # of a kernel that are drawn
 
 
 def images(pictures: Mapping[str, Path], samplings: Sequence[Sampling]) -> Markup | None:
-    """For the shortest scan of each mode, a row: a left-out volume, each method's prediction, and its error map."""
+    """For the shortest scan of each mode, a left-out volume and each method's prediction, over their error maps."""
     found = {label: dict(np.load(path)) for label, path in pictures.items()}
     shortest: dict[str, Sampling] = {}
     for sampling in sorted(samplings, key=lambda sampling: sampling.directions):
@@ -23,21 +23,23 @@ def images(pictures: Mapping[str, Path], samplings: Sequence[Sampling]) -> Marku
             shortest.setdefault(sampling.mode, sampling)
     if not shortest:
         return None
-    columns = 1 + 2 * len(found)
-    figure = new_figure(10, (10.8 / columns + 0.4) * len(shortest))
-    grid = figure.subplots(len(shortest), columns, squeeze=False)
-    for row, sampling in zip(grid, shortest.values(), strict=True):
+    columns = 1 + len(found)
+    width = min(2.3, 10 / columns)
+    figure = new_figure(width * columns + 0.6, 2.4 * width * len(shortest))
+    grid = figure.subplots(2 * len(shortest), columns, squeeze=False)
+    for signals, errors, sampling in zip(grid[::2], grid[1::2], shortest.values(), strict=True):
         stack = np.stack([arrays[sampling.name] for arrays in found.values()])  # (method, 3, X, Y)
         inside = stack[0, 2] > 0
         brightest, worst = np.percentile(stack[0, 0][inside], 99.5), np.percentile(stack[:, 2][:, inside], 99)
-        show(row[0], stack[0, 0], f"Left out: {sampling.mode},\n{sampling.directions} directions measured")
-        for label, picture, predicted, error in zip(found, stack, row[1:], row[1 + len(found) :], strict=False):
-            show(predicted, picture[1], f"{label}\nprediction")
-            show(error, picture[2], f"{label}\nerror")
-            error.images[0].set(cmap="magma", clim=(0, worst))
-        for axes in row[: 1 + len(found)]:
+        for axes, title, picture in zip(signals, ["Left out", *found], [stack[0, 0], *stack[:, 1]], strict=True):
+            show(axes, picture, title)
             axes.images[0].set_clim(0, brightest)
-        figure.colorbar(row[-1].images[0], ax=row[-1], shrink=0.8, label="% of b=0")
+        errors[0].set_axis_off()
+        errors[0].text(0.5, 0.5, f"Errors,\n{sampling.mode},\nfrom {sampling.directions} directions", ha="center")
+        for axes, picture in zip(errors[1:], stack[:, 2], strict=True):
+            show(axes, picture)
+            axes.images[0].set(cmap="magma", clim=(0, worst))
+        figure.colorbar(errors[-1].images[0], ax=errors[-1], shrink=0.8, label="% of b=0")
     return image(figure, "A left-out volume, its predictions and their errors")
 
 

@@ -24,6 +24,7 @@ class Experience(Settings):
     directions: tuple[int, int]  # fewest and most inputs
     voxel_size: tuple[float, float]  # smallest and largest, in mm, as the side of a cube of that volume
     normalisation: Normalisation
+    patch: int = 10  # voxels along a side of the training patches
 
 
 class LearnedUpsampler(Upsampler):
@@ -83,8 +84,8 @@ class LearnedUpsampler(Upsampler):
         size, (smallest, largest) = np.cbrt(scan.grid.voxel_size.prod()), known.voxel_size
         if not smallest / UNUSUAL_VOXEL <= size <= largest * UNUSUAL_VOXEL:
             notes.append(
-                f"Warning: the scan has {scan.grid}, and the model was trained on voxels of "
-                f"{smallest:.3g} to {largest:.3g} mm."
+                f"Warning: the scan's voxels are {' x '.join(f'{side:.3g}' for side in scan.grid.voxel_size)} mm, "
+                f"and the model was trained on voxels of {smallest:.3g} to {largest:.3g} mm."
             )
         return list(dict.fromkeys(notes))
 

@@ -20,7 +20,7 @@ class Normalisation(Settings):
 
     percentile: float = 99.0
     shells: tuple[float, ...] = (1000.0,)  # rising
-    levels: tuple[float, ...] = (1.0,)  # that percentile of each shell in training, relative to the first
+    levels: tuple[float, ...] = (1.0,)  # that percentile of each shell in training, relative to one of them
 
     def scale(self, measured: np.ndarray) -> float:
         """A scan's unit of intensity, from a `sample` (V, Q) of its measured volumes and no others."""

@@ -16,7 +16,6 @@ from kqfold.methods.upsample.patches import Patch
 from kqfold.training.network import Batch, Network
 from kqfold.training.recipe import Recipe
 
-PUBLISHED_PATCH = 10
 PUBLISHED_GROUP = 10  # targets at a time, which the published form's predictions depend on
 MENDED_GROUP = 32
 TILE_VALUES = 32_000_000  # in the largest feature map of a tile
@@ -44,7 +43,7 @@ class Predictor(Network):
 
     def loss(self, batch: Batch) -> Tensor:
         errors = (self(batch) - batch["truth"]).abs().mean(dim=1) * batch["weight"]
-        return errors.sum() / batch["weight"].sum()
+        return errors.sum() / batch["weight"].sum().clamp(min=1)
 
 
 class PCCNN(LearnedUpsampler):
@@ -71,7 +70,7 @@ class PCCNN(LearnedUpsampler):
 
     def tile_side(self, inputs: int, targets: int) -> int:
         if not self.halo:
-            return PUBLISHED_PATCH
+            return self.experience.patch
         values = self.network.backbone.width * max(inputs, min(targets, self.network.group))
         return max(round((TILE_VALUES / values) ** (1 / 3)) - 2 * self.halo, 2 * self.halo)
 

@@ -35,6 +35,7 @@ def experience_of(scans: Sequence[Stored], protocol: Protocol) -> Experience:
     return Experience(
         shell_pairs=tuple(sorted(pairs)),
         directions=protocol.train_directions,
+        patch=protocol.patch,
         voxel_size=(min(sizes), max(sizes)),
         normalisation=Normalisation(
             shells=tuple(sorted(levels)), levels=tuple(float(np.mean(levels[b])) for b in sorted(levels))
@@ -59,7 +60,7 @@ class Examples:
             yield {key: np.stack([example[key] for example in examples]) for key in examples[0]}
 
     def _example(self, random: np.random.Generator, shape: np.ndarray, count: int) -> dict[str, np.ndarray]:
-        scan = self.scans[random.integers(len(self.scans))]
+        scan = self.scans[int(random.integers(len(self.scans)))]
         table, protocol = scan.gradients, self.protocol
         source = find_shell(table, random.choice(protocol.input_shells), count)
         pool = random.permutation(np.flatnonzero(table.shell == source))
