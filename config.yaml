@@ -40,7 +40,7 @@ studies:
     modes: [single-shell, multi-shell]
     directions: [6, 10, 20]
     scoring: {slices: 1}
-    methods: [{method: pccnn-bv, epochs: 10}]
+    methods: [{method: pccnn-bv, epochs: 14}]
 
   patients:
     task: classify # patients against controls, from the tensors along their tracts

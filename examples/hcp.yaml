@@ -16,4 +16,6 @@ studies:
     cohort: hcp
     split: {validation: 2, test: 3}
     samplings: [7%, 11%, 20%]
-    methods: [mvvs]
+    # The paper's 21 x 21 patch, in the plane where callosal and projection fibres cross. `centre: [x, y, z]` moves it.
+    region: {plane: coronal, extent: patch}
+    methods: [{method: mvvs, epochs: 150}]

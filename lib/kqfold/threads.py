@@ -18,6 +18,7 @@ def limit(threads: int | None = None) -> None:
     """Hold libraries, loaded or yet to be, to this many threads (by default, those available)."""
     threads = threads or available()
     os.environ.update(dict.fromkeys(VARIABLES, str(threads)))
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, which spare torch most of its page faults
     threadpool_limits(threads)
     if numba := sys.modules.get("numba"):
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))

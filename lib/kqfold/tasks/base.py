@@ -73,7 +73,8 @@ class Split(Settings):
         parts: dict[Part, list[Entry]] = {}
         for part, amount in amounts.items():
             wanted = max(round(amount * people), 1) if 0 < amount < 1 else amount
-            parts[part], taken = [], set()
+            parts[part] = []
+            taken: set[str] = set()
             while queue and len(taken) < wanted:
                 members = families[queue.pop()]
                 parts[part] += members

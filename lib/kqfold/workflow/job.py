@@ -40,7 +40,7 @@ def run(job: Any, stage: Callable[..., object], **more: object) -> None:
     outputs = {name: Path(path) for name, path in job.output.items() if not name.endswith("_too")}
     with Path(job.log[0]).open("w", encoding="utf-8") as log:
         try:
-            with redirect_stdout(log), redirect_stderr(_Tee(log, sys.stderr)):  # type: ignore[type-var]
+            with redirect_stdout(log), redirect_stderr(_Tee(log, sys.stderr)):
                 stage(**job.params.args, **outputs, **more)
         except InputError as error:
             print(f"{FAILED}{error}", file=_Tee(log, sys.stderr))
