@@ -10,15 +10,15 @@ MOMENTUM, SECOND_MOMENTUM = 0.92, 0.99
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
-    """(B, m, n) matrices with the same singular vectors, and singular values near 1."""
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = (matrices.mT if tall else matrices) / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """A matrix with the same singular vectors, and singular values near 1."""
+    tall = matrix.shape[0] > matrix.shape[1]
+    x = (matrix.mT if tall else matrix) / (matrix.norm() + 1e-12)
     x = x.bfloat16().contiguous()
     linear, cubic, quintic = NEWTON_SCHULZ
     for _ in range(5):
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
     return x.mT if tall else x
 
 
@@ -43,7 +43,7 @@ class Muon(torch.optim.Optimizer):
                 mean = state["mean"].lerp_(gradient, 1 - MOMENTUM)
                 if group["muon"]:
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    update = orthogonalised(gradient.lerp(mean, MOMENTUM)[None])[0]
+                    update = orthogonalised(gradient.lerp(mean, MOMENTUM))
                     weight.add_(update, alpha=-0.2 * max(weight.shape) ** 0.5 * group["lr"])
                 else:
                     count = state["step"].add_(1).item()

@@ -6,13 +6,12 @@ from kqfold.methods.fod.base import FodMethod
 from kqfold.methods.fod.kqnet.inputs import NOISE, SPREAD, signal_model
 from kqfold.methods.fod.short import ShortScan
 from kqfold.methods.registry import Size
-from kqfold.physics.consistency import Consistency
+from kqfold.physics.consistency import Consistency, cached_step
 from kqfold.physics.csd import CSF, GM, UNKNOWNS, nonnegative
 from kqfold.physics.normalise import intensity_field
 from kqfold.sphere import healpix, sh
 
-STEP = 8.0  # of the primal variable, against a data term of unit noise variance over the prior's
-SLICES = 2  # solved together
+STEP = 0.2  # the primal step, which suits unknowns of about unit size
 
 
 class JointKQ(FodMethod):
@@ -25,7 +24,7 @@ class JointKQ(FodMethod):
 
     label = "Joint k-q, total variation"
 
-    def __init__(self, size: Size, smoothing: float = 1.0, ridge: float = 0.1, iterations: int = 100) -> None:
+    def __init__(self, size: Size, smoothing: float = 1.0, ridge: float = 0.1, iterations: int = 200) -> None:
         super().__init__(size)
         if smoothing <= 0 or ridge < 0 or iterations < 1:
             raise ValueError("smoothing and iterations must be positive, and ridge not negative")
@@ -33,20 +32,22 @@ class JointKQ(FodMethod):
 
     def predict(self, short: ShortScan) -> np.ndarray:
         scan, axis = short.scan, short.sampling.axis
+        tissues = np.moveaxis(self.solve(short, axis, np.arange(scan.mask.shape[axis])), 0, axis)[scan.mask]
+        tissues[:, :GM], tissues[:, GM:] = nonnegative(tissues[:, :GM]), tissues[:, GM:].clip(0)
+        return tissues / intensity_field(tissues, scan.mask)[:, None]
+
+    def solve(self, short: ShortScan, axis: int, slices: np.ndarray) -> np.ndarray:
+        """(slices, rows, columns, 47) tissues in the responses' units, non-negative to the iteration's accuracy."""
+        scan = short.scan
         matrix, units = signal_model(scan.gradients, short.responses)
         weighted = ~scan.gradients.b0
         gain = np.float32(np.median(scan.signal[:, weighted].mean(1)) / matrix[weighted, 0].mean())
         masks = None if short.images is None else short.sampling.masks.squeeze(axis)
         # The unknowns are coefficients over their usual size, and the data are over their noise.
-        step = Consistency.of(matrix * SPREAD / NOISE, np.full(UNKNOWNS, self.ridge + 1 / STEP), masks)
+        step = cached_step(matrix * SPREAD / NOISE, np.full(UNKNOWNS, self.ridge + 1 / STEP), masks)
         images = np.moveaxis(scan.unmask(scan.signal) if short.images is None else short.images, axis, 0)
-        solved = [
-            self._solve(step, step.estimate(images[start : start + SLICES] / (gain * np.float32(NOISE))))
-            for start in range(0, len(images), SLICES)
-        ]
-        tissues = np.moveaxis(np.concatenate(solved), 0, axis)[scan.mask] * (SPREAD * gain / units)
-        tissues[:, :GM], tissues[:, GM:] = nonnegative(tissues[:, :GM]), tissues[:, GM:].clip(0)
-        return tissues / intensity_field(tissues, scan.mask)[:, None]
+        solved = [self._solve(step, step.estimate(images[[index]] / (gain * np.float32(NOISE)))) for index in slices]
+        return np.concatenate(solved) * (SPREAD * gain / units)
 
     def _solve(self, step: Consistency, estimate: np.ndarray) -> np.ndarray:
         """(slices, rows, columns, 47) unknowns."""

@@ -41,7 +41,7 @@ class ShippedKQNet(Upsampler):
         matrix, units = signal_model(both, short.responses)
         fitted, wanted = np.split((matrix * units).T.astype("f4"), [len(measured)], 1)
         rows = slice(None) if region is None else region[scan.mask]
-        tissues = self.kqnet.expect(short)[0][rows]
+        tissues = self.kqnet.expect(short).tissues[rows]
         # Three tissues can't match every voxel's decay with b, so each shell keeps the mean that was measured.
         offset = measured.shell_means(scan.signal[rows] - tissues @ fitted)
         return (tissues @ wanted + offset[:, shell]).clip(0)

@@ -1,5 +1,6 @@
 """kqnet as a method of the FOD task."""
 
+import hashlib
 from dataclasses import replace
 from functools import cached_property
 
@@ -7,16 +8,19 @@ import numpy as np
 import torch
 
 from kqfold.methods.fod.base import Estimate, FodMethod
+from kqfold.methods.fod.joint import JointKQ
 from kqfold.methods.fod.kqnet import limits
 from kqfold.methods.fod.kqnet.inputs import Acquisition, prepare, tissue_rotation
-from kqfold.methods.fod.kqnet.network import KQNetwork
-from kqfold.methods.fod.kqnet.peaks import confidence, sharpened
+from kqfold.methods.fod.kqnet.network import KQNetwork, data_step
+from kqfold.methods.fod.kqnet.peaks import Expectation
 from kqfold.methods.fod.patch import Patch
 from kqfold.methods.fod.short import ShortScan
 from kqfold.methods.registry import Size
-from kqfold.physics.csd import GM, nonnegative
+from kqfold.physics.csd import GM
 from kqfold.physics.normalise import intensity_field
 from kqfold.training.recipe import Recipe
+
+GUESS_BYTES = 2**30
 
 
 class SliceFirst:
@@ -41,6 +45,11 @@ class SliceFirst:
         turned = replace(gradients, directions=gradients.directions @ self.turn.T)
         return Acquisition.of(turned, short.responses, short.scan.grid.voxel_size[self.order], masks)
 
+    @cached_property
+    def convert(self) -> np.ndarray:
+        """(47, 47): rows of tissues in world axes and the responses' units, times this, are in the network's."""
+        return (tissue_rotation(self.turn) * self.acquisition.units).T
+
     def prepare(self, slices: np.ndarray, listed: np.ndarray, across: bool) -> dict[str, np.ndarray]:
         """The network's input for the listed voxels of some slices."""
         mask = self.mask[slices]
@@ -54,7 +63,9 @@ class SliceFirst:
 class KQNet(FodMethod):
     """With `across`, a voxel also hears the slices on either side, which triples the cost of training in a study.
 
-    `sharpen` is how much of the power that uncertainty takes from the FODs is put back, from 0 to 1.
+    With `warm`, the network starts from that many iterations of the classical joint reconstruction, not from a linear
+    one, which leaves a short training less to learn.
+    `sharpen` runs from 0, for the FODs of least error, to 1, for those with the most peaks.
     """
 
     label = "kqnet"
@@ -72,7 +83,8 @@ class KQNet(FodMethod):
         width: int | None = None,
         message: int = 48,
         across: bool = False,
-        sharpen: float = 0.5,
+        warm: int = 0,
+        sharpen: float = 1.0,
     ) -> None:
         super().__init__(size)
         usual_stages, usual_width = {"small": (4, 192), "paper": (8, 384)}[size]
@@ -81,6 +93,8 @@ class KQNet(FodMethod):
             raise ValueError("stages, width and message must be positive, and sharpen between 0 and 1")
         self.network = KQNetwork(stages, width, message)
         self.across, self.sharpen = bool(across), float(sharpen)
+        self.joint = JointKQ(size, iterations=warm) if warm else None
+        self._guesses: dict[bytes, np.ndarray] = {}
 
     def check(self, short: ShortScan) -> list[str]:
         return super().check(short) if "trained_on" in self.facts else limits.check(short, self._axis(short))
@@ -88,41 +102,50 @@ class KQNet(FodMethod):
     def inputs(self, short: ShortScan, patch: Patch) -> dict[str, np.ndarray]:
         view = SliceFirst(short, patch.axis)
         slices = (patch.index + (np.arange(-1, 2) if self.across else np.zeros(1, int))).clip(0, len(view.mask) - 1)
-        inputs = view.prepare(slices, np.ones_like(view.mask[slices]), self.across)
+        inputs = self._prepare(view, slices, np.ones_like(view.mask[slices]))
         # What takes the study's target, normalised and in world axes, to the network's units and frame.
         gain = short.field[view.rows[patch.index]].reshape(-1, 1)
         gain = gain / inputs["scale"].reshape(len(slices), -1, 1)[len(slices) // 2]
-        return inputs | {"gain": gain, "convert": (tissue_rotation(view.turn) * view.acquisition.units).T}
+        return inputs | {"gain": gain, "convert": view.convert}
 
-    def expect(self, short: ShortScan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The network's own answer for the mask's voxels, in the responses' units.
-
-        It is (V, 47) tissues, the (V, 5) squared error expected in each degree of the FOD, and the (V, 1) first
-        coefficient that pure white matter would have there.
-        """
+    def expect(self, short: ShortScan) -> Expectation:
+        """The network's own answer for the mask's voxels."""
         view = SliceFirst(short, self._axis(short))
         listed = view.mask if short.images is None else np.ones_like(view.mask)
-        inputs = view.prepare(np.arange(len(listed)), listed, self.across)
+        inputs = self._prepare(view, np.arange(len(listed)), listed)
         with torch.inference_mode():
-            history, doubt = self.network(self.network.place({key: array[None] for key, array in inputs.items()}))
-        units = view.acquisition.units
+            batch = self.network.place({key: array[None] for key, array in inputs.items()})
+            (*_, last), doubt = self.network(batch)
+            outputs = last, data_step(last, batch), doubt.exp()
         # Back from the listed voxels, slice first, to the mask's voxels in the scan's order.
         back = np.moveaxis(np.cumsum(listed).reshape(listed.shape) - 1, 0, view.axis)[short.scan.mask]
-        scale = inputs["scale"].reshape(-1, 1)[back]
-        tissues = history[-1].cpu().numpy()[back] @ (tissue_rotation(view.turn) / units) * scale
-        return tissues, doubt.exp().cpu().numpy()[back] * (scale / units[0]) ** 2, scale / units[0]
+        tissues, change, errors = (output.cpu().numpy()[back] for output in outputs)
+        scale, restore = inputs["scale"].reshape(-1, 1)[back], np.linalg.inv(view.convert)
+        full = scale / view.acquisition.units[0]
+        return Expectation(tissues @ restore * scale, change @ restore * scale, errors * full**2, full)
 
     def estimate(self, short: ShortScan) -> Estimate:
-        tissues, errors, full = self.expect(short)
-        sure = confidence(tissues[:, :GM] / full, errors / full**2)
-        tissues[:, :GM] = nonnegative(sharpened(tissues[:, :GM] / full, errors / full**2, self.sharpen)) * full
-        tissues[:, GM:] = tissues[:, GM:].clip(0)
-        tissues *= short.scan.signal.any(1, keepdims=True)
+        expected = self.expect(short)
+        present = short.scan.signal.any(1)
+        tissues = np.hstack([expected.fods(self.sharpen), expected.tissues[:, GM:].clip(0)]) * present[:, None]
         field = intensity_field(tissues, short.scan.mask)
-        return Estimate(tissues / field[:, None], field, sure)
+        return Estimate(tissues / field[:, None], field, expected.confidence() * present)
 
     def predict(self, short: ShortScan) -> np.ndarray:
         return self.estimate(short).tissues
+
+    def _prepare(self, view: SliceFirst, slices: np.ndarray, listed: np.ndarray) -> dict[str, np.ndarray]:
+        inputs = view.prepare(slices, listed, self.across)
+        if self.joint is None:
+            return inputs
+        # Training returns to the same slices again and again. Their linear estimate tells them apart.
+        key = hashlib.blake2b(inputs["estimate"].tobytes()).digest()
+        if (guess := self._guesses.get(key)) is None:
+            guess = self.joint.solve(view.short, view.axis, slices)[listed] @ view.convert
+            guess /= inputs["scale"].reshape(-1, 1)
+            if sum(kept.nbytes for kept in self._guesses.values()) + guess.nbytes < GUESS_BYTES:
+                self._guesses[key] = guess
+        return inputs | {"guess": guess}
 
     def _axis(self, short: ShortScan) -> int:
         """The slice axis. Where the weights allow, it follows from the grid alone, not from how a file stores it."""

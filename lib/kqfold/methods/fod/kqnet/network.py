@@ -20,6 +20,13 @@ def _gather(values: Tensor, rows: Tensor) -> Tensor:
     return values.index_select(0, rows.flatten()).view(len(rows), -1)
 
 
+def data_step(tissues: Tensor, batch: Batch) -> Tensor:
+    """(V, 47) what the exact data-consistency step adds to these tissues."""
+    estimate, scale = batch["estimate"], batch["scale"]
+    seen = resolve(tissues.view_as(estimate) * scale, batch["resolution"], batch.get("measured")) / scale
+    return (estimate - seen).reshape(-1, UNKNOWNS)
+
+
 class Stage(nn.Module):
     """Each voxel keeps a wide state, hears a narrow message from each neighbour, and thinks it over alone."""
 
@@ -47,7 +54,7 @@ class Stage(nn.Module):
 
 
 class KQNetwork(Network):
-    """Batches hold what `inputs.prepare` gives, stacked.
+    """Batches hold what `inputs.prepare` gives, stacked, and perhaps a `guess` to start from in place of `estimate`.
 
     For the loss they add `target` and `mask`, of all the voxels or of the middle slice of three, and a (47, 47)
     `convert` and each voxel's `gain`, which take the target to the network's frame and units.
@@ -65,19 +72,18 @@ class KQNetwork(Network):
 
     def forward(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
         """Each stage's (V, 47) tissues over the scale, and the (V, 5) log of the squared error in each degree."""
-        shape, scale = batch["estimate"].shape, batch["scale"]
         estimate = batch["estimate"].reshape(-1, UNKNOWNS)
         table = batch["neighbours"].flatten(1, -2)
         first_rows = torch.arange(len(table), device=table.device, dtype=table.dtype)[:, None, None] * table.shape[1]
         neighbours = (table + first_rows * (table > 0)).flatten(0, 1).long()
 
-        news = torch.cat([estimate / self.spread, batch["features"].reshape(-1, FEATURES)], 1)
-        state, tissues, history = None, estimate, []
+        tissues = batch.get("guess", estimate).reshape(-1, UNKNOWNS)
+        news = torch.cat([tissues / self.spread, batch["features"].reshape(-1, FEATURES)], 1)
+        state: Tensor | None = None
+        history: list[Tensor] = []
         for stage in self.stages:
             if history:
-                seen = resolve(tissues.view(shape) * scale, batch["resolution"], batch.get("measured")) / scale
-                change = estimate - seen.reshape(-1, UNKNOWNS)  # tissues + change is the exact step
-                news = 4 * change / self.spread
+                news = 4 * data_step(tissues, batch) / self.spread
             with torch.autocast(estimate.device.type, torch.bfloat16, enabled=self.training):
                 state = stage(state, news, neighbours)
                 correction = stage.write(state)

@@ -1,24 +1,59 @@
 """From the network's average over the FODs that a scan allows, to an FOD with peaks, and how far to trust it.
 
-FODs (V, 45) and their expected squared errors in each degree (V, 5) are in units of a voxel full of white matter.
+An average has the least error, but it is blurred where directions are uncertain, and a doubtful lobe shrinks more
+than a sure one. Tractography needs the peaks, so both are partly undone, in step with the network's own doubt.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from kqfold.sphere import sh
+from kqfold.physics.csd import GM, nonnegative
+from kqfold.sphere import healpix, sh
 
 DEGREE = sh.degrees() // 2
+TRUST = 0.25  # of a last data-consistency step
+COMPRESSION = 1.5  # amplitudes are raised to 1 / (1 + this times the relative error)
+KNEE = 0.05  # of the largest amplitude; smaller ones are raised little
 EMPTY = 0.5  # the energy against which an error is judged where there are no fibres
+CHUNK = 4096
 
 
-def sharpened(fods: np.ndarray, errors: np.ndarray, share: float) -> np.ndarray:
-    power = fods**2 @ np.eye(5, dtype="f4")[DEGREE]
-    gain = (1 + errors / (power + 1e-3)) ** (share / 2)
-    gain[:, 0] = 1
-    return fods * gain[:, DEGREE]
+@dataclass(frozen=True, eq=False)
+class Expectation:
+    """The network's own answer, in the responses' units."""
+
+    tissues: np.ndarray  # (V, 47)
+    change: np.ndarray  # (V, 47) what one more data-consistency step would add to them
+    errors: np.ndarray  # (V, 5) the squared error expected in each degree of the FOD
+    full: np.ndarray  # (V, 1) the first coefficient that pure white matter would have there
+
+    def confidence(self) -> np.ndarray:
+        """(V,) from 0 to 1: one less the expected squared error's share of the true FOD's energy."""
+        energy = (self.tissues[:, :GM] ** 2).sum(1) + EMPTY * self.full[:, 0] ** 2
+        return energy / (energy + self.errors.sum(1))
+
+    def fods(self, sharpen: float) -> np.ndarray:
+        """(V, 45) FODs that are non-negative on the HEALPix grid, and have the network's fibre density."""
+        fods, errors = self.tissues[:, :GM] / self.full, self.errors / self.full**2
+        density, power = fods[:, :1].clip(0), fods**2 @ np.eye(5, dtype="f4")[DEGREE]
+        if sharpen:
+            doubt = np.sqrt(errors[:, 1:].sum(1) / (errors + power)[:, 1:].sum(1))[:, None]
+            fods = _compressed(fods + sharpen * TRUST * self.change[:, :GM] / self.full, sharpen * COMPRESSION * doubt)
+            # The truth's power is the average's plus the error's. Each degree gets that back.
+            gain = (1 + errors / (power + 1e-3)) ** (sharpen / 2)
+            fods[:, 1:] *= gain[:, DEGREE[1:]]
+        fods = nonnegative(fods * (density > 0))
+        return fods * (density * self.full / np.maximum(fods[:, :1], 1e-6))
 
 
-def confidence(fods: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """(V,) from 0 to 1: one less the expected squared error's share of the true FOD's energy."""
-    energy = (fods**2).sum(1) + EMPTY
-    return energy / (energy + errors.sum(1))
+def _compressed(fods: np.ndarray, strength: np.ndarray) -> np.ndarray:
+    """Small lobes raised towards the largest, on a scale of its own."""
+    sample = sh.basis(healpix.hemisphere()).astype("f4")
+    refit, result = np.linalg.pinv(sample).T, np.empty_like(fods)
+    for start in range(0, len(fods), CHUNK):
+        rows = slice(start, start + CHUNK)
+        amplitudes, exponent = (fods[rows] @ sample.T).clip(0), 1 / (1 + strength[rows])
+        amplitudes /= amplitudes.max(1, keepdims=True) + 1e-9
+        result[rows] = (np.exp(exponent * np.log(amplitudes + KNEE)) - KNEE**exponent) @ refit
+    return result
