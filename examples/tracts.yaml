@@ -6,7 +6,7 @@
 cohorts:
   clinic:
     source: simulated
-    subjects: 100
+    subjects: 80
     protocol: {0: 1, 1000: 20}
     voxel: 3
     disease: {bundles: [Right-M1], axon_loss: 0.4}

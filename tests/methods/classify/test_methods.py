@@ -46,13 +46,14 @@ def test_weight_counts_at_the_published_size(method, tracts, count):
 
 @pytest.mark.parametrize("method", ["logistic", *NETWORKS])
 def test_each_method_learns_points_to_the_tract_and_survives_saving(method, tmp_path):
-    classifier = build(method, 3, 18, epochs=15)
-    inputs = cohort(3, 18, classifier.reads)
+    classifier = build(method, 3, 26, epochs=15)
+    inputs = cohort(3, 26, classifier.reads, where=np.s_[1, 8:16])
     classifier.fit(inputs[:32], LABELS[:32])
     log_odds, shares = classifier.predict(inputs[32:]), classifier.explain(inputs[32:])
     assert roc_auc_score(LABELS[32:], log_odds) > 0.95
     assert (shares[::2] - shares[1::2]).sum((0, 2)).argmax() == 1
-    assert np.corrcoef(shares.sum((1, 2)), log_odds)[0, 1] > 0.98
+    change = log_odds - classifier.predict(classifier.typical[None])
+    assert np.abs(shares.sum((1, 2)) - change).mean() < 0.08 * np.abs(change).mean()
     classifier.save(tmp_path)
     np.testing.assert_allclose(Classifier.load(tmp_path).predict(inputs[32:33]), log_odds[:1], atol=2e-3)
 

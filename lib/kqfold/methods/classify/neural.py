@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from kqfold.training.recipe import Recipe
 
 SCANS_AT_ONCE = 16
 SMALL_LAYER_PACE = 10
-PATH_STEPS = 4  # Gauss-Legendre nodes of the integrated gradients
+PATH_STEPS = 12  # Gauss-Legendre nodes, with which the integrated gradients add up to within a few per cent
 
 
 class ScoreNetwork(Network):
@@ -43,7 +44,7 @@ class LayersAndHead(ScoreNetwork):
 
     def optimisers(self, recipe: Recipe) -> list[torch.optim.Optimizer]:
         layers = {"params": self.layers.parameters(), "lr": self.layer_pace * recipe.learning_rate}
-        groups = [layers, {"params": self.head.parameters()}]
+        groups: list[dict[str, Any]] = [layers, {"params": self.head.parameters()}]
         return [torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)]
 
 
