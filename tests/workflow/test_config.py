@@ -68,6 +68,16 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
         Plan(read(tmp_path, CLEAN.replace(old, new)))
 
 
+def test_a_scan_may_not_be_in_both_the_training_and_the_test_cohort(tmp_path):
+    for ending in ("nii", "bval", "bvec"):
+        (tmp_path / f"scan.{ending}").touch()
+    (tmp_path / "scans.csv").write_text("subject,dwi\n01,scan.nii\n")
+    cohort = f"{{source: table, table: '{tmp_path / 'scans.csv'}'}}"
+    text = CLEAN.replace("{source: simulated, subjects: 5}", f"{cohort}\n  other: {cohort}")
+    with pytest.raises(InputError, match=r"scan\.nii is in both"):
+        Plan(read(tmp_path, text.replace("    cohort: sim", "    cohort: sim\n    test_cohort: other")))
+
+
 def test_the_value_of_an_unknown_key_is_not_repeated(tmp_path):
     with pytest.raises(InputError, match="secret_key") as caught:
         read(tmp_path, CLEAN + "secret_key: hunter2\n")

@@ -1,6 +1,5 @@
 """More directions for one scan, from files to files."""
 
-import os
 from itertools import chain
 from pathlib import Path
 
@@ -37,8 +36,6 @@ def upsample(
     if clash := {path.resolve() for path in inputs} & {(out / name).resolve() for name in OUTPUTS}:
         raise InputError(f"Results in {out} would overwrite the input {min(clash)}. Choose another output folder.")
     wanted, notes = _wanted(files, targets, reading, *read_header(files, reading))
-    # Each tile's features are fresh memory. Huge pages, if torch is told before it starts, save a third of the time.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     shipped = MethodSettings(method="kqnet", name="kqnet", options={"device": device})
     method = Upsampler.load(model, device) if model else Upsampler.build(shipped)
     if not method.predicts:

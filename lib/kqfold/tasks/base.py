@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, ValidationInfo, field_validator, model_validator
 
@@ -25,6 +25,8 @@ def unique(names: Sequence[str], what: str) -> None:
 class Study(Settings):
     """A subclass narrows `task` to its own name."""
 
+    baselines: ClassVar[tuple[str, ...]] = ()  # methods that head every table of the task
+
     task: str
     cohort: Name
     methods: tuple[MethodSettings, ...] = Field(min_length=1)
@@ -35,7 +37,8 @@ class Study(Settings):
         for method in methods:
             locate(info.data["task"], method.method)
         unique([method.name for method in methods], "methods (give each a name)")
-        return methods
+        named = {method.name for method in methods}
+        return (*(MethodSettings.model_validate(name) for name in cls.baselines if name not in named), *methods)
 
     @property
     def cohorts(self) -> list[str]:

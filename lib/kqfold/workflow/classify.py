@@ -33,11 +33,7 @@ def _methods(plan: Plan, study: ClassifyStudy) -> dict[str, MethodSettings]:
     methods = study.compared(list(plan.scans[study.cohort].values()))
     if study.test_cohort:
         read_labels(list(plan.scans[study.test_cohort].values()), study.label, study.patients, study.controls)
-        own, other = (
-            {plan.raw(name, scan).files.dwi.resolve() for scan in plan.images(name)} for name in study.cohorts
-        )
-        if own & other:
-            raise InputError(f"{min(own & other)} is in both cohort and test_cohort. Take it out of one.")
+        plan.check_apart(study.cohorts)
     if plan.images(study.cohort):
         find_tracts(study.tracts or (), TRACTS)
     elif any(method.method == "odf-manifoldnet" for method in methods):

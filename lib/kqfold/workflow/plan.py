@@ -1,6 +1,6 @@
 """The scans, splits and models of a run, and where their files lie."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -111,6 +111,15 @@ class Plan:
         settings = self.config.studies[study]
         return locate(settings.task, settings.method(method).method).partition(":")[0]
 
+    def check_apart(self, cohorts: Sequence[str]) -> None:
+        """Refuse an image that is both in the first cohort, which trains, and in one that tests."""
+        if len(cohorts) > 1:
+            own, *others = (
+                {self.raw(name, scan).files.dwi.resolve() for scan in self.images(name)} for name in cohorts
+            )
+            if shared := own & set().union(*others):
+                raise InputError(f"{min(shared)} is in both the training cohort and a test cohort. Take it out of one.")
+
     def _list(self, cohort: str, offline: bool) -> dict[str, Entry]:
         entries = self.config.cohorts[cohort].entries(self.source_folder(cohort), offline)
         scans = {scan_key(entry): entry for entry in entries}
@@ -127,13 +136,10 @@ class Plan:
         assert isinstance(study, SplitStudy)
         if lacking := [cohort for cohort in study.cohorts if not self.images(cohort)]:
             raise InputError(f"the {study.task} task needs images, and cohort {lacking[0]} has none.")
+        self.check_apart(study.cohorts)
         divided = study.split.divide(list(self.scans[study.cohort].values()), with_test=not study.test_cohort)
         parts = {part: [(study.cohort, scan_key(entry)) for entry in entries] for part, entries in divided.items()}
         if study.test_cohort:
-            seen = {entry.files.dwi.resolve() for entry in self.scans[study.cohort].values() if entry.files}
-            for entry in self.scans[study.test_cohort].values():
-                if entry.files and entry.files.dwi.resolve() in seen:
-                    raise InputError(f"{entry.files.dwi} is in both cohort and test_cohort. Take it out of one.")
             parts["test"] = [(study.test_cohort, scan) for scan in self.scans[study.test_cohort]]
         return parts
 

@@ -4,15 +4,14 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
-from kqfold.methods.registry import MethodSettings
 from kqfold.physics.scheme import Scheme
 from kqfold.tasks.base import SplitStudy, unique
 from kqfold.tasks.fod.region import Region
 
-BASELINES = ("csd", "smoothed-csd")
-
 
 class FodStudy(SplitStudy):
+    baselines = ("csd", "smoothed-csd")
+
     task: Literal["fod"]
     samplings: tuple[Scheme, ...] = Field(min_length=1)
     region: Region = Region()
@@ -25,12 +24,6 @@ class FodStudy(SplitStudy):
     def _differ(cls, samplings: tuple[Scheme, ...]) -> tuple[Scheme, ...]:
         unique([scheme.name for scheme in samplings], "samplings")
         return samplings
-
-    @field_validator("methods")
-    @classmethod
-    def _with_baselines(cls, methods: tuple[MethodSettings, ...]) -> tuple[MethodSettings, ...]:
-        named = {method.name for method in methods}
-        return (*(MethodSettings.model_validate(name) for name in BASELINES if name not in named), *methods)
 
     @property
     def conditions(self) -> list[str]:

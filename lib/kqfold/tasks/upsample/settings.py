@@ -3,28 +3,21 @@
 from itertools import product
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from kqfold.methods.registry import MethodSettings
 from kqfold.settings import Name
 from kqfold.tasks.base import SplitStudy
 from kqfold.tasks.upsample.protocol import Count, Protocol, Sampling, Scoring
 
-BASELINES = ("lowres", "sh")
-
 
 class UpsampleStudy(SplitStudy, Protocol):
+    baselines = ("lowres", "sh")
+
     task: Literal["upsample"]
     directions: tuple[Count, ...] = Field((6, 10, 20), min_length=1)  # of the short scans that are scored
     scoring: Scoring = Scoring()
     patch2self: bool = False  # denoise what predictions are held to
     also_test: tuple[Name, ...] = ()  # more cohorts to score, each in a table of its own
-
-    @field_validator("methods")
-    @classmethod
-    def _with_baselines(cls, methods: tuple[MethodSettings, ...]) -> tuple[MethodSettings, ...]:
-        named = {method.name for method in methods}
-        return (*(MethodSettings.model_validate(name) for name in BASELINES if name not in named), *methods)
 
     @model_validator(mode="after")
     def _scores_each_cohort_once(self) -> Self:
