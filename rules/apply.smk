@@ -49,9 +49,14 @@ def apply_fod_args(wildcards):
     }
 
 
+def shipped_weights(wildcards):
+    return [SHIPPED / "model.json"] if settings.apply[wildcards.application].model == "kqnet" else []
+
+
 rule apply_fod:
     input:
         needs(apply_fod_args),
+        shipped_weights,
     output:
         image="results/apply/{application}/{scan}_label-WM_fod.nii.gz",
         sidecar_too="results/apply/{application}/{scan}_label-WM_fod.json",

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from kqfold.errors import InputError
-from kqfold.methods.registry import CLASSICAL
+from kqfold.methods.registry import CLASSICAL, SHIPPED
 from kqfold.settings import NAME_PATTERN
 from kqfold.sources.base import bids_label
 from kqfold.workflow import lock
