@@ -1,7 +1,7 @@
 # Tracts: an atlas, each scan's tensors along it, and a page of a cohort's overlays.
 
 from kqfold.tracts.settings import Atlas
-from kqfold.workflow.classify import applied_atlas
+from kqfold.workflow.classify import applied_atlas, check_atlas
 
 
 def wanted_tracts():
@@ -95,6 +95,7 @@ rule extract_tracts:
 
 def report_tracts_args(wildcards):
     atlas, cohort = ATLASES[wildcards.atlas], wildcards.cohort
+    check_atlas(plan, atlas, cohort)
     return {
         "folders": {scan_name(scan): tracts_folder(atlas, cohort, scan) for scan in plan.images(cohort)},
         "title": f"kqfold: the tracts of cohort {cohort}",

@@ -1,5 +1,7 @@
 # An upsample study, from full scans to its scores, and its models on new scans.
 
+from kqfold.training.model import WEIGHTS
+
 
 def upsample_store_args(wildcards):
     study = settings.studies[wildcards.study]
@@ -43,9 +45,15 @@ def upsample_train_args(wildcards):
     }
 
 
+def upsample_shipped(wildcards):
+    """kqnet's model folder only points to them, and all that used it must rerun when they change."""
+    return [SHIPPED / WEIGHTS] if settings.studies[wildcards.study].method(wildcards.method).method == "kqnet" else []
+
+
 rule upsample_train:
     input:
         needs(upsample_train_args),
+        upsample_shipped,
     output:
         out=directory("results/studies/{study}/models/{condition}/{method}"),
     log:

@@ -7,6 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 from kqfold.cli.upsample import upsample
+from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.registry import MethodSettings
 from kqfold.methods.upsample.base import Upsampler
@@ -14,6 +15,8 @@ from kqfold.methods.upsample.learned import Experience
 from kqfold.methods.upsample.patches import Normalisation
 from kqfold.physics.simulator.subject import make_gradients
 from kqfold.provenance import read_json
+from kqfold.stages import upsample as stage
+from kqfold.tasks.upsample.targets import Targets
 
 TABLE = make_gradients({0: 1, 1000: 12})
 FIBRE = np.array([1, 2, 2]) / 3
@@ -122,3 +125,11 @@ def test_bad_requests_are_refused_and_write_nothing(options, message, folder):
 def test_the_input_is_never_overwritten(folder):
     with pytest.raises(InputError, match="would overwrite"):
         run("--model", "model", out=".")
+
+
+def test_the_inputs_sidecar_is_never_overwritten(folder):
+    nib.save(nib.load("dwi.nii.gz"), "dwi.nii")
+    tables = {name: (folder / f"dwi.{name}").rename(f"table.{name}") for name in ("bval", "bvec")}
+    (folder / "dwi.json").write_text("{}")
+    with pytest.raises(InputError, match=r"would overwrite the input .*dwi\.json"):
+        stage.upsample(ScanFiles(dwi="dwi.nii", **tables), folder, folder / "model", Targets(), Reading())

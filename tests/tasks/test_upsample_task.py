@@ -94,6 +94,13 @@ def test_a_study_learns_scores_and_reports(study, models, folders, tmp_path):
     assert "&lt;b&gt;" in page
 
 
+def test_weights_that_are_not_trained_further_still_know_what_they_have_seen(models, folders, tmp_path):
+    settings = MethodSettings(method="pccnn-bv", start=models["pccnn-bv"], epochs=0)
+    protocol, checkpoint = Protocol(input_shells=[2000]), (tmp_path / "checkpoint", "")
+    train_upsampler(settings, protocol, folders[:1], [], True, "cpu", checkpoint, tmp_path / "model")
+    assert Upsampler.load(tmp_path / "model").experience.shell_pairs == ((1000, 1000), (1000, 2000))
+
+
 def test_unmeasured_volumes_reach_no_prediction(study, models, scan, tmp_path):
     sampling = study.samplings[1]
     other = scan.signal.copy()
@@ -207,7 +214,14 @@ def test_a_scan_without_the_shell_or_the_directions_is_refused(b, directions):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"directions": [5]}, {"train_directions": [20, 6]}, {"also_test": ["sim"]}, {"modes": ["both"]}]
+    "wrong",
+    [
+        {"directions": [5]},
+        {"train_directions": [20, 6]},
+        {"also_test": ["sim"]},
+        {"modes": ["both"]},
+        {"modes": BOTH, "methods": ["kqnet"]},
+    ],
 )
 def test_bad_settings_are_refused(wrong):
     UpsampleStudy(**STUDY)

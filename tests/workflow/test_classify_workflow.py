@@ -81,3 +81,32 @@ def test_what_a_cohort_cannot_serve_is_refused_before_any_job(folder, study, app
     study = {"task": "classify", "cohort": "old", "patients": "PD", "methods": ["logistic"]} | study
     with pytest.raises(InputError, match=message):
         compared_methods(Plan(validate({"cohorts": cohorts, "studies": {"s": study}, "apply": apply})))
+
+
+@pytest.mark.parametrize(
+    ("study", "apply"),
+    [({"cohort": "real"}, {}), ({"test_cohort": "real"}, {}), ({}, {"a": {"cohort": "real", "model": "s/logistic"}})],
+)
+def test_the_stand_in_atlas_is_refused_for_real_scans(folder, study, apply):
+    for name in (f"{n}.{ending}" for n in range(6) for ending in ("nii", "bval", "bvec")):
+        (folder / name).touch()
+    rows = "".join(f"{n},{n}.nii,{['control', 'patient'][n % 2]}\n" for n in range(6))
+    (folder / "real.csv").write_text("subject,dwi,group\n" + rows)
+    cohorts = {
+        "real": {"source": "table", "table": "real.csv"},
+        "sim": {"source": "simulated", "subjects": 8, "disease": {"bundles": ["Left-M1"], "axon_loss": 0.2}},
+    }
+    study = {"task": "classify", "cohort": "sim", "methods": ["logistic"], "atlas": {"stand_in": True}} | study
+    with pytest.raises(InputError, match="cohort real is not one"):
+        compared_methods(Plan(validate({"cohorts": cohorts, "studies": {"s": study}, "apply": apply})))
+
+
+def test_a_test_cohort_is_read_with_the_training_cohorts_labels(folder):
+    cohorts = {
+        "old": {"source": "afq", "nodes": "old.csv", "subjects": "people.csv"},
+        "new": {"source": "afq", "nodes": "new.csv", "subjects": "others.csv"},
+    }
+    study = {"task": "classify", "cohort": "old", "test_cohort": "new", "patients": "PD", "methods": ["logistic"]}
+    (folder / "others.csv").write_text("subject,group\n000,control\n001,PD\n")
+    with pytest.raises(InputError, match="new needs both labels: No subject's group is 'HC'"):
+        compared_methods(Plan(validate({"cohorts": cohorts, "studies": {"s": study}})))

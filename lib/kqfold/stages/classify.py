@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kqfold.data.files import Reading, ScanFiles
+from kqfold.errors import InputError
 from kqfold.files import check_folder, whole_folder
 from kqfold.provenance import write_sidecar
 from kqfold.stages.tracts import extract_tracts, report_tracts
@@ -32,9 +33,16 @@ def classify_scan(
     settings = Atlas.model_validate(classifier.facts["atlas_settings"])
     if atlas or template:
         settings = Atlas(folder=atlas or settings.folder, template=template or settings.template)
+    try:
+        settings.files()
+    except InputError as error:
+        raise InputError(f"{error} --atlas and --template replace the model's own.") from None
     with whole_folder(out) as scratch:
         notes = extract_tracts(files, reading, settings, scratch)
-        prediction = predict(classifier, *read_tracts(scratch))
+        try:
+            prediction = predict(classifier, *read_tracts(scratch))
+        except TooLittle as error:
+            raise InputError(f"{files.dwi}: {error} `kqfold tracts` draws the overlay.") from None
         prediction["warnings"] = list(dict.fromkeys([*notes, *prediction["warnings"]]))
         write_sidecar(scratch / PREDICTION, [*files.found().paths(), model], {"atlas": settings}, **prediction)
         report_tracts({files.dwi.name: scratch}, scratch / "report.html", f"kqfold classify: {files.dwi.name}")

@@ -5,12 +5,15 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save
 
+from kqfold.errors import InputError
 from kqfold.files import whole
+from kqfold.tables import some
 from kqfold.tasks.classify.dataset import Dataset
 from kqfold.tasks.classify.predict import training_facts
 from kqfold.tasks.classify.results import Results
 from kqfold.tasks.classify.settings import ClassifyStudy
 from kqfold.tasks.classify.validate import seconds_per_scan, train, validate
+from kqfold.training.model import read_description
 
 
 def fit_method(
@@ -24,6 +27,8 @@ def fit_method(
     """Test the study's one method on every split, then train the final model on the whole cohort."""
     (settings,) = study.methods
     dataset = Dataset.read(dataset_file)
+    if settings.start:
+        _check_start(settings.start, dataset)
     outcomes = validate(dataset, study, settings, device)
     own = np.array([not member.external for member in dataset.members])
     classifier = train(dataset, settings, own, dataset.labels, device)
@@ -41,3 +46,13 @@ def fit_method(
     )
     with whole(outcomes_file) as scratch:
         scratch.write_bytes(save({name: np.ascontiguousarray(array) for name, array in outcomes.items()}))
+
+
+def _check_start(start: Path, dataset: Dataset) -> None:
+    """Weights of the right shape would load, whichever tracts they were for."""
+    description = read_description(start)
+    theirs = description["facts"]["tracts"], description["shape"]["positions"]
+    ours = dataset.about.tracts, dataset.shape["positions"]
+    if theirs != ours:
+        said = [f"{positions} positions of {some(tracts, 30)}" for tracts, positions in (theirs, ours)]
+        raise InputError(f"{start} reads {said[0]}, and the study has {said[1]}. Set `tracts` and `positions` to its.")

@@ -33,7 +33,10 @@ def upsample(
     out = Path(out)
     check_folder(out)
     inputs = [*files.found().paths(), *targets.paths()]
-    if clash := {path.resolve() for path in inputs} & {(out / name).resolve() for name in OUTPUTS}:
+    sidecar = files.dwi.with_name(files.dwi.name.removesuffix(".gz")).with_suffix(".json")  # the scanner's
+    if clash := {path.resolve() for path in (*inputs, sidecar) if path.exists()} & {
+        (out / name).resolve() for name in OUTPUTS
+    }:
         raise InputError(f"Results in {out} would overwrite the input {min(clash)}. Choose another output folder.")
     wanted, notes = _wanted(files, targets, reading, *read_header(files, reading))
     shipped = MethodSettings(method="kqnet", name="kqnet", options={"device": device})

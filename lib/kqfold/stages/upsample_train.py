@@ -37,7 +37,9 @@ def train_upsampler(
 
         assert isinstance(method, LearnedUpsampler), "an upsampler with a network subclasses LearnedUpsampler"
         examples, held_out = (Examples(method, [*map(Stored.read, part)], protocol) for part in (training, validation))
-        method.facts |= {"experience": experience_of(examples.scans, protocol), "recipe": method.recipe}
+        # Weights that stay as they are have seen only what they had, and scale intensities as they did.
+        kept = LearnedUpsampler.load(settings.start).experience if settings.start and settings.epochs == 0 else None
+        method.facts |= {"experience": kept or experience_of(examples.scans, protocol), "recipe": method.recipe}
         checks = min(protocol.steps, VALIDATION_STEPS)
         history = fit(
             method.network,

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from kqfold.errors import InputError
 from kqfold.settings import Settings
@@ -26,6 +26,11 @@ class Atlas(Settings):
     stand_in: bool = False
     """Use the simulator's own bundles and FA instead. For simulated cohorts only."""
 
+    @field_validator("folder", "template")
+    @classmethod
+    def _from_home(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser()
+
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         if self.stand_in and (self.folder or self.template):
@@ -40,6 +45,10 @@ class Atlas(Settings):
         if self.folder is None and self.template is None:
             return "SMATT"
         return "SMATT" + hashlib.sha256(f"{self.folder}\n{self.template}".encode()).hexdigest()[:6]
+
+    def absolute(self) -> Self:
+        """As a model records it, so that it names the same files from any working folder."""
+        return self.model_copy(update={key: path.absolute() for key, path in self if isinstance(path, Path)})
 
     def files(self) -> list[Path]:
         """The user's own masks and template. Raises InputError if one is not there."""

@@ -30,15 +30,31 @@ def compared_methods(plan: Plan) -> dict[str, dict[str, MethodSettings]]:
 
 
 def _methods(plan: Plan, study: ClassifyStudy) -> dict[str, MethodSettings]:
-    methods = study.compared(list(plan.scans[study.cohort].values()))
+    entries = list(plan.scans[study.cohort].values())
+    methods = study.compared(entries)
     if study.test_cohort:
-        read_labels(list(plan.scans[study.test_cohort].values()), study.label, study.patients, study.controls)
+        controls = read_labels(entries, study.label, study.patients, study.controls).controls
+        try:
+            read_labels(list(plan.scans[study.test_cohort].values()), study.label, study.patients, controls)
+        except InputError as error:
+            raise InputError(f"the test cohort {study.test_cohort} needs both labels: {error}") from None
         plan.check_apart(study.cohorts)
+    for cohort in study.cohorts:
+        check_atlas(plan, study.atlas, cohort)
     if plan.images(study.cohort):
         find_tracts(study.tracts or (), TRACTS)
     elif any(method.method == "odf-manifoldnet" for method in methods):
         raise InputError(f"odf-manifoldnet reads ODFs, and cohort {study.cohort} has only tensors. Remove that method.")
     return {method.name: method for method in methods}
+
+
+def check_atlas(plan: Plan, atlas: Atlas, cohort: str) -> None:
+    """A real brain can register to the stand-in, and would then be sampled where it has no such tracts."""
+    if atlas.stand_in and plan.images(cohort) and not plan.config.cohorts[cohort].simulated:
+        raise InputError(
+            f"the stand-in atlas is for simulated cohorts, and cohort {cohort} is not one. "
+            "Use SMATT, or a model trained with it: leave out `atlas: {stand_in: true}`."
+        )
 
 
 def _trained_by(plan: Plan, application: str) -> ClassifyStudy | None:
@@ -59,6 +75,7 @@ def _check_application(plan: Plan, name: str) -> None:
             raise InputError(
                 f"the model reads AFQ's tracts, and cohort {cohort} would give SMATT's. Use an afq cohort."
             )
+        check_atlas(plan, applied_atlas(plan, name), cohort)
 
 
 def applied_atlas(plan: Plan, application: str) -> Atlas:

@@ -94,3 +94,20 @@ def test_confounds_are_found_where_they_are(make_scans, make_study):
     assert [name for name, each in found.items() if each.p < 0.05] == ["site", "motion: mean shift (mm)"]
     assert (found["site"].patients, found["age"].controls) == ("A: 0, B: 12", "56 ± 3.5")
     assert dataset.about.notes[0].startswith("No leave-one-site-out")
+
+
+def test_a_copied_scan_is_refused_and_shared_ids_are_said(make_scans, make_study):
+    scans, study = make_scans(), make_study(test_cohort="other")
+    with pytest.raises(InputError, match="sub-01 and sub-23 have identical profiles"):
+        gather(make_study(), [*scans[:23], replace(scans[23], profiles=scans[1].profiles)])
+    with pytest.raises(InputError, match="sub-00 and sub-00 of the test cohort have identical profiles"):
+        gather(study, scans, scans[:4])
+    assert "Both cohorts have the IDs 00, 01." in gather(study, scans, make_scans(2, seed=1)).about.notes[0]
+
+
+def test_the_atlas_is_recorded_so_that_any_folder_finds_it(make_scans, make_study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    dataset = gather(make_study(atlas={"folder": "SMATT", "template": "~/fa.nii"}), make_scans())
+    recorded = dataset.about.origin["atlas_settings"]
+    assert (recorded["folder"], recorded["template"]) == (str(tmp_path / "SMATT"), str(tmp_path / "home/fa.nii"))

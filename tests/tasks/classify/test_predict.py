@@ -79,3 +79,18 @@ def test_a_model_refuses_what_it_cannot_serve(trained, make_scans):
         predict(load_model(trained[0] / "logistic"), replace(make_scans(1)[0].profiles, tracts=tuple("abd")), {})
     with pytest.raises(InputError, match="reads no scan"):
         load_model(trained[0] / "covariates")
+
+
+def test_no_epochs_score_the_given_model_as_it_is_and_on_its_own_tracts(trained, make_scans, make_study, tmp_path):
+    start, scans = trained[0] / "logistic", make_scans(effect=0, seed=2)
+
+    def fit(tracts):
+        study = make_study(tracts=tracts, methods=[{"method": "logistic", "start": start, "epochs": 0}])
+        gather(study, scans).write(tmp_path / "dataset")
+        fit_method(study, tmp_path / "dataset", False, tmp_path / "outcomes", tmp_path / "model")
+        return Results.read(study, tmp_path / "dataset", {"logistic": tmp_path / "outcomes"})
+
+    expected = [predict(load_model(start), scan.profiles, {})["log_odds"] for scan in scans]
+    np.testing.assert_allclose(fit(["b", "c"]).tested("logistic", "cv")[1][0], expected, atol=1e-4)
+    with pytest.raises(InputError, match="reads 8 positions of b, c, and the study has 8 positions of c, b"):
+        fit(["c", "b"])

@@ -48,6 +48,8 @@ class Classifier(Method):
         raise NotImplementedError
 
     def fit(self, inputs: np.ndarray, labels: np.ndarray) -> None:
+        if self.settings.epochs == 0:  # the model of `start` as it is, with its own training scans' mean
+            return
         present = self._present(inputs)
         self.seen = np.asarray(present.any(0))
         if self.reads == "tensors":

@@ -13,6 +13,7 @@ from kqfold.tasks.classify.labels import read_labels
 from kqfold.tasks.classify.profiles import conform
 from kqfold.tasks.classify.settings import ClassifyStudy
 from kqfold.tasks.classify.splits import rounds
+from kqfold.tracts.profiles import Profiles
 
 
 def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extracted] = ()) -> Dataset:
@@ -39,6 +40,9 @@ def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extr
         raise InputError(f"Too few scans cover the tracts to compare two groups. {' '.join(notes[:5])}")
     if test and not any(member.external for member in members):
         raise InputError(f"No scan of the test cohort covers the tracts. {' '.join(notes[-5:])}")
+    _check_distinct(members, kept)
+    if both := sorted({scan.entry.subject for scan in scans} & {m.subject for m in members if m.external}):
+        notes.append(f"Both cohorts have the IDs {some(both)}. If those are the same people, the test is not held out.")
     for scheme in study.schemes:
         drawn = rounds(members, scheme, study.folds, study.repeats, study.seed)
         if not drawn and any("site" in member.attributes for member in members):
@@ -47,7 +51,7 @@ def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extr
     arrays = {"tensors": np.array([profiles.tensors for profiles in kept], np.float32)}
     if all(profiles.odfs is not None for profiles in kept):
         arrays["odfs"] = np.array([profiles.odfs for profiles in kept], np.float32)
-    origin: dict[str, Any] = {"atlas": first.atlas, "atlas_settings": study.atlas.model_dump(mode="json")}
+    origin: dict[str, Any] = {"atlas": first.atlas, "atlas_settings": study.atlas.absolute().model_dump(mode="json")}
     for key in ("voxel_sizes", "shells"):
         origin[key] = sorted({value for scan in scans for value in scan.acquisition.get(key, [])})
     covariates = study.chosen_covariates([scan.entry for scan in scans])
@@ -56,3 +60,13 @@ def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extr
     if covariates:
         dataset.inputs("covariates")  # refuses an age that is no number, before any training
     return dataset
+
+
+def _check_distinct(members: Sequence[Member], profiles: Sequence[Profiles]) -> None:
+    """A copy of a scan under another ID, or in the test cohort, would be tested after it was trained on."""
+    owners: dict[bytes, Member] = {}
+    for member, each in zip(members, profiles, strict=True):
+        first = owners.setdefault(np.nan_to_num(each.tensors).tobytes(), member)
+        if (first.subject, first.external) != (member.subject, member.external):
+            names = " and ".join(scan.name + " of the test cohort" * scan.external for scan in (first, member))
+            raise InputError(f"{names} have identical profiles, so one is a copy of the other. Remove one.")

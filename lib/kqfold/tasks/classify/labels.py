@@ -10,7 +10,6 @@ from kqfold.tables import some
 
 @dataclass(frozen=True)
 class Labels:
-    column: str
     patients: str  # as the config spells it
     controls: str
     of: dict[str, bool]  # by subject: whether a patient. Those with another label, or none, are absent.
@@ -38,7 +37,7 @@ def read_labels(entries: Sequence[Entry], column: str, patients: str, controls: 
     controls = controls or others[0]
     wanted = {patients.casefold(): True, controls.casefold(): False}
     of = {subject: wanted[label] for subject, label in given.items() if label in wanted}
-    return Labels(column, patients, controls, of, sorted({entry.subject for entry in entries} - set(of)))
+    return Labels(patients, controls, of, sorted({entry.subject for entry in entries} - set(of)))
 
 
 def choose_covariates(entries: Sequence[Entry], asked: Sequence[str] | None) -> list[str]:

@@ -25,6 +25,12 @@ class UpsampleStudy(SplitStudy, Protocol):
             raise ValueError("also_test repeats a cohort of the study. Name only other cohorts, once each")
         return self
 
+    @model_validator(mode="after")
+    def _methods_serve_the_modes(self) -> Self:
+        if "multi-shell" in self.modes and any(method.method == "kqnet" for method in self.methods):
+            raise ValueError("kqnet predicts only shells that were measured. Remove it, or the multi-shell mode")
+        return self
+
     @property
     def cohorts(self) -> list[str]:
         return [*super().cohorts, *self.also_test]
