@@ -17,7 +17,7 @@ from kqfold.workflow.code import PACKAGE, digest
 from kqfold.workflow.configfile import read_config
 from kqfold.workflow.job import FAILED
 from kqfold.workflow.needs import paths_in, scaled
-from kqfold.workflow.plan import PREPROCESSED, Plan, scan_name
+from kqfold.workflow.plan import PREPROCESSED, Plan, inputs_of, is_result, scan_name
 
 ROOT = Path(workflow.basedir)
 sys.path.append(str(Path.cwd()))  # where users' own methods lie
@@ -57,7 +57,7 @@ def applications_of(task):
 
 def needs(args):
     """The input function of a job with these arguments."""
-    return lambda wildcards: list(dict.fromkeys(paths_in(args(wildcards))))
+    return lambda wildcards: inputs_of(args(wildcards))
 
 
 def code(script, module=None):

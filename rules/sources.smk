@@ -3,7 +3,7 @@
 
 def simulate_args(wildcards):
     cohort = settings.cohorts[wildcards.cohort]
-    lender = plan.raw(cohort.like, plan.images(cohort.like)[0]) if cohort.like else None
+    lender = plan.lenders.get(wildcards.cohort)
     return {
         "cohort": cohort.model_copy(update={"subjects": 1}),  # so that adding a subject remakes no other
         "name": wildcards.cohort,
@@ -75,13 +75,25 @@ def check_args(wildcards):
         for name, study in settings.studies.items()
         if study.task == "fod"
     }
+    alike |= {
+        f"apply.{name}": [f"{item.cohort}/{scan_name(scan)}" for scan in plan.founders[item.cohort]]
+        for name, item in settings.apply.items()
+        if not (item.responses or plan.applied[name].folder)  # so they share the cohort's responses
+    }
+    # The check opens no model or responses that the run makes: it would have to wait for the jobs that it guards.
+    methods = [
+        (name, study.task, method.model_copy(update={"start": None}) if is_result(method.start) else method)
+        for name, study in settings.studies.items()
+        for method in study.methods
+    ]
+    models = [applied.folder for applied in plan.applied.values()]
+    responses = [item.responses for item in settings.apply.values()]
     return {
         "surveys": {name: plan.raw(cohort, scan).folder for cohort in on_disk for name, scan in names[cohort].items()},
         "alike": alike,
-        "methods": [(name, study.task, method) for name, study in settings.studies.items() for method in study.methods],
-        "models": [
-            Path(item.model) for name, item in settings.apply.items() if plan.applied[name].folder == Path(item.model)
-        ],
+        "methods": methods,
+        "models": [folder for folder in models if folder and not is_result(folder)],
+        "responses": [folder for folder in responses if folder and not is_result(folder)],
         "device": settings.device,
     }
 

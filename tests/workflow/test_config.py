@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from kqfold.cli.run import check_configfiles
 from kqfold.errors import InputError
 from kqfold.workflow.configfile import read_config
 from kqfold.workflow.plan import Plan
@@ -82,3 +83,21 @@ def test_the_value_of_an_unknown_key_is_not_repeated(tmp_path):
     with pytest.raises(InputError, match="secret_key") as caught:
         read(tmp_path, CLEAN + "secret_key: hunter2\n")
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    config = read(tmp_path, CLEAN.replace("learning_rate: 0.001", "start: ~/old").replace("fod/mvvs", "~/new"))
+    assert config.studies["fod"].method("mvvs").start == Path("/home/me/old")
+    assert config.apply["new"].model == "/home/me/new"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(b"# caf\xe9\n", "not in UTF-8"), (b"cohorts:\n\ta: 1\n", "line 2"), (b"", "must hold")]
+)
+def test_run_explains_a_file_that_snakemake_would_fail_on(tmp_path, content, message):
+    (tmp_path / "good.yaml").write_text(CLEAN, encoding="utf-8-sig")
+    (tmp_path / "bad.yaml").write_bytes(content)
+    check_configfiles(["-n", f"--configfile={tmp_path / 'good.yaml'}", "--config", "device=cpu"])
+    with pytest.raises(InputError, match=message):
+        check_configfiles(["--configfile", str(tmp_path / "good.yaml"), str(tmp_path / "bad.yaml"), "-c1"])

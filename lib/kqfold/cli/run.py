@@ -1,5 +1,6 @@
 """`kqfold run`."""
 
+import argparse
 import os
 import sys
 from pathlib import Path
@@ -19,6 +20,7 @@ _SETS_CORES = ("-c", "--cores", "-j", "--jobs", "--profile", "--workflow-profile
 def run(context: typer.Context) -> None:
     """The workflow, in this folder. It takes Snakemake's options, and uses all cores unless they say otherwise."""
     command = snakemake_command(context.args)
+    check_configfiles(command)
     os.execv(command[0], command)  # so that signals and the exit status are Snakemake's own
 
 
@@ -30,6 +32,16 @@ def snakemake_command(arguments: list[str]) -> list[str]:
         *([] if sets_cores else ["--cores=all"]),
         *(_bundled(word, folder) for word in arguments),
     ]
+
+
+def check_configfiles(command: list[str]) -> None:
+    from kqfold.workflow.configfile import check_for_snakemake
+
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--configfile", "--configfiles", nargs="*", type=Path, default=[])
+    for path in parser.parse_known_args(command)[0].configfile:
+        if path.is_file():  # Snakemake names one that is missing
+            check_for_snakemake(path)
 
 
 def workflow_folder() -> Path:

@@ -9,6 +9,7 @@ from kqfold.errors import InputError
 from kqfold.files import write_text
 from kqfold.methods.base import Method
 from kqfold.methods.registry import MethodSettings
+from kqfold.physics.responses import Responses
 from kqfold.provenance import read_json
 from kqfold.stages.surveyed import SURVEY
 from kqfold.training.model import read_weights
@@ -21,6 +22,7 @@ def check(
     models: Sequence[Path],
     device: str,
     out: Path,
+    responses: Sequence[Path] = (),
 ) -> None:
     """Raise one error that lists every problem.
 
@@ -34,17 +36,25 @@ def check(
         problems += [f"{key}: {problem}" for problem in _odd_shells(shells)]
     for study, task, settings in methods:
         try:
-            Method.for_task(task).check_settings(settings, device)
+            _check_method(Method.for_task(task), settings, device)
         except InputError as error:
             problems.append(f"studies.{study}.methods: {error}")
-    for folder in models:
-        try:
-            read_weights(folder)
-        except InputError as error:
-            problems.append(str(error))
+    for read, folders in ((read_weights, models), (Responses.read, responses)):
+        for folder in folders:
+            try:
+                read(folder)
+            except InputError as error:
+                problems.append(str(error))
     if problems:
         raise InputError("\n".join([f"The check found {len(problems)} problem(s):", *(f"- {p}" for p in problems)]))
     write_text(out, f"{len(surveys)} scans and {len(methods)} methods passed.\n")
+
+
+def _check_method(base: type[Method], settings: MethodSettings, device: str) -> None:
+    sizes = base.find(settings.method).recipes
+    if sizes and settings.size not in sizes:
+        raise InputError(f"Method {settings.name!r} has no size {settings.size}. Use {' or '.join(sizes)}.")
+    base.check_settings(settings, device)
 
 
 def _odd_shells(shells: Mapping[str, np.ndarray]) -> list[str]:

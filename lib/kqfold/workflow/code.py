@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import itertools
 import sys
 from functools import cache
 from pathlib import Path
@@ -12,15 +13,30 @@ TEMPLATES = PACKAGE / "report" / "templates"
 
 @cache
 def digest(script: Path, *modules: str) -> str:
-    """Follows imports from the script and from `modules`. Comments, docstrings and layout do not count."""
+    """Follows imports from the script and from `modules`. Comments, docstrings and layout do not count.
+
+    It follows them into kqfold, the packages of `modules`, and whatever lies in the folder of the run.
+    """
     own = frozenset({"kqfold", *(module.partition(".")[0] for module in modules)})
     waiting = [script, *filter(None, map(_source, modules))]
     found: dict[Path, str] = {}
     while waiting:
         if (path := waiting.pop()) not in found:
             found[path], imports = _read(path)
-            waiting += [file for name in imports if name.partition(".")[0] in own and (file := _source(name))]
+            followed = [name for name in imports if (top := name.partition(".")[0]) in own or _is_local(top)]
+            waiting += filter(None, map(_source, followed))
     return hashlib.sha256("".join(sorted(found.values())).encode()).hexdigest()[:16]
+
+
+@cache
+def _is_local(package: str) -> bool:
+    return Path(f"{package}.py").is_file() or Path(package, "__init__.py").is_file()
+
+
+def _package(folder: Path) -> str:
+    """The dotted name of the package in a folder."""
+    above = itertools.takewhile(lambda parent: (parent / "__init__.py").is_file(), folder.parents)
+    return ".".join(part.name for part in reversed([folder, *above]))
 
 
 @cache
@@ -38,14 +54,14 @@ def _source(module: str) -> Path | None:
 @cache
 def _read(path: Path) -> tuple[str, frozenset[str]]:
     """A file's digest, with that of the templates that it names, and what it may import."""
-    tree = ast.parse(path.read_bytes())
+    tree = ast.parse(path.read_bytes(), path)
     imports: set[str] = set()
     templates: set[Path] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             imports.update(alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            base = ".".join(filter(None, [path.parents[node.level - 1].name if node.level else None, node.module]))
+            base = ".".join(filter(None, [_package(path.parents[node.level - 1]) if node.level else None, node.module]))
             imports.update([base, *(f"{base}.{alias.name}" for alias in node.names)])
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             node.value = ast.Constant(None)

@@ -26,6 +26,11 @@ class _Loader(yaml.SafeLoader):
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
+        """`~/` is the home folder in every setting that takes a path."""
+        text = str(super().construct_scalar(node))
+        return str(Path(text).expanduser()) if text.startswith("~/") else text
+
 
 for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
@@ -42,12 +47,24 @@ def read_config(paths: Iterable[Path], overrides: Mapping[str, Any] | None = Non
     merged: dict[str, Any] = {}
     paths = list(paths)
     for path in paths:
-        try:
-            content = yaml.load(read_text(path), _Loader)
-        except yaml.YAMLError as error:
-            raise InputError(f"{path} is not valid YAML: {error}") from None
-        if not isinstance(content, dict):
-            raise InputError(f"{path} must hold the keys cohorts, and studies or apply. See docs/config.md.")
-        update_config(merged, content)
+        update_config(merged, _parse(path, read_text(path)))
     update_config(merged, overrides or {})
     return validate(merged, " + ".join(map(str, paths)) or "The config")
+
+
+def check_for_snakemake(path: Path) -> None:
+    """Snakemake parses a `--configfile` before the Snakefile can, as UTF-8, and does not say where it fails."""
+    try:
+        _parse(path, path.read_text(encoding="utf-8"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not in UTF-8, which Snakemake needs. Save it again with that encoding.") from None
+
+
+def _parse(path: Path, text: str) -> dict[str, Any]:
+    try:
+        content = yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold the keys cohorts, and studies or apply. See docs/config.md.")
+    return content

@@ -8,10 +8,11 @@ from typing import TypeVar
 from kqfold.config import Config
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
-from kqfold.methods.registry import METHODS, UNTRAINED, locate
-from kqfold.provenance import read_json
-from kqfold.sources.base import Entry
+from kqfold.methods.registry import UNTRAINED, locate
+from kqfold.provenance import read_json, sidecar_of
+from kqfold.sources.base import Cohort, Entry
 from kqfold.stages.surveyed import Surveyed
+from kqfold.tables import some
 from kqfold.tasks.base import Part, SplitStudy
 from kqfold.training.model import read_description
 from kqfold.workflow.needs import paths_in
@@ -43,6 +44,31 @@ def scan_name(scan: str) -> str:
     return scan.rpartition("/")[2]
 
 
+def is_result(path: Path | str | None) -> bool:
+    return str(path).startswith(f"{RESULTS}/")
+
+
+def inputs_of(args: object) -> list[str]:
+    """The inputs of a job with these arguments.
+
+    A user's folder, such as a model, stands for its files: its own date stays the same when one is overwritten.
+    """
+    inputs = []
+    for path in paths_in(args):
+        is_users_folder = not is_result(path) and Path(path).is_dir()
+        files = sorted(str(file) for file in Path(path).glob("[!.]*") if file.is_file()) if is_users_folder else []
+        inputs += files or [path]
+    return list(dict.fromkeys(inputs))
+
+
+def _population(cohort: Cohort) -> object:
+    """What gives a cohort's IDs their meaning. Where two cohorts share it, the same ID is the same person."""
+    if cohort.source in ("hcp", "mdt"):
+        return cohort.source
+    places = (getattr(cohort, key, None) for key in ("folder", "table", "nodes"))
+    return next((place.resolve() for place in places if place), None)
+
+
 def _each(section: str, names: Iterable[str], make: Callable[[str], T]) -> dict[str, T]:
     """Make something for each name, or raise all the problems together."""
     made, problems = {}, []
@@ -63,6 +89,8 @@ class Plan:
         splits = [name for name, study in config.studies.items() if isinstance(study, SplitStudy)]
         self.parts = _each("studies", splits, self._split)
         self.applied = _each("apply", config.apply, self._resolve)
+        borrowers = [name for name, cohort in config.cohorts.items() if getattr(cohort, "like", None)]
+        self.lenders = _each("cohorts", borrowers, self._lender)
         self.founders = {name: self._founders(name) for name in config.cohorts}
 
     def source_folder(self, cohort: str) -> Path:
@@ -112,13 +140,21 @@ class Plan:
         return locate(settings.task, settings.method(method).method).partition(":")[0]
 
     def check_apart(self, cohorts: Sequence[str]) -> None:
-        """Refuse an image that is both in the first cohort, which trains, and in one that tests."""
-        if len(cohorts) > 1:
-            own, *others = (
-                {self.raw(name, scan).files.dwi.resolve() for scan in self.images(name)} for name in cohorts
-            )
-            if shared := own & set().union(*others):
-                raise InputError(f"{min(shared)} is in both the training cohort and a test cohort. Take it out of one.")
+        """Refuse an image, subject or family that is in the first cohort, which trains, and in one that tests."""
+        for other in cohorts[1:]:
+            pair = cohorts[0], other
+            first, second = ({self.raw(name, scan).files.dwi.resolve() for scan in self.images(name)} for name in pair)
+            shared = sorted(map(str, first & second))
+            ours, theirs = (_population(self.config.cohorts[name]) for name in pair)
+            if not shared and ours and ours == theirs:
+                shared = sorted(self._people(pair[0]) & self._people(other))
+            if shared:
+                raise InputError(
+                    f"{some(shared)} is in both the training cohort and a test cohort. Take it out of one."
+                )
+
+    def _people(self, cohort: str) -> set[str]:
+        return {name for entry in self.scans[cohort].values() for name in (f"subject {entry.subject}", entry.family)}
 
     def _list(self, cohort: str, offline: bool) -> dict[str, Entry]:
         entries = self.config.cohorts[cohort].entries(self.source_folder(cohort), offline)
@@ -144,7 +180,16 @@ class Plan:
         return parts
 
     def _resolve(self, name: str) -> Applied:
-        model = self.config.apply[name].model
+        application = self.config.apply[name]
+        applied = self._find_model(application.model)
+        for key, task in (("responses", "fod"), ("targets", "upsample")):
+            if key in application.model_fields_set and applied.task != task:
+                raise InputError(f"{key} is for {task} models, and this one's task is {applied.task}. Remove {key}.")
+        if applied.task != "classify" and not self.images(application.cohort):
+            raise InputError(f"the {applied.task} task needs images, and cohort {application.cohort} has none.")
+        return applied
+
+    def _find_model(self, model: str) -> Applied:
         if model in UNTRAINED:
             return Applied("fod", model, None)
         study_name, *words = model.split("/")
@@ -158,9 +203,25 @@ class Plan:
         if not Path(model).is_dir():
             raise InputError(f"model {model!r} is not study/method, a model folder, or one of {', '.join(UNTRAINED)}.")
         description = read_description(Path(model))
-        if description["task"] not in METHODS:
-            raise InputError(f"{model} is a model for an unknown task, {description['task']!r}. Upgrade kqfold.")
-        return Applied(description["task"], description["architecture"]["method"], Path(model))
+        try:
+            task, method = description["task"], description["architecture"]["method"]
+            locate(task, method)
+        except (KeyError, TypeError, ValueError):
+            raise InputError(f"{model} is a model of a task or method that is unknown here. Upgrade kqfold.") from None
+        return Applied(task, method, Path(model))
+
+    def _lender(self, cohort: str) -> Surveyed:
+        """The scan whose gradient table a simulated cohort takes: the first, or the one that it took before.
+
+        So a subject added to the lending cohort simulates nothing again, and retrains nothing.
+        """
+        like = getattr(self.config.cohorts[cohort], "like", "")
+        scans = [self.raw(like, scan) for scan in self.images(like)]
+        if not scans:
+            raise InputError(f"like names the cohort {like}, which has no images and so no gradient table.")
+        record = sidecar_of(self.raw(cohort, self.images(cohort)[0]).files.dwi)
+        used = read_json(record)["Sources"] if record.exists() else []
+        return next((scan for scan in scans if str(scan.files.dwi) in used), scans[0])
 
     def _founders(self, cohort: str) -> list[str]:
         """The scans whose mean responses serve a cohort: those it had when they were first made.

@@ -1,0 +1,107 @@
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from kqfold.cli.run import snakemake_command
+from kqfold.config import validate
+from kqfold.errors import InputError
+from kqfold.provenance import write_json
+from kqfold.workflow.plan import Plan, inputs_of
+
+STUDY = {"task": "fod", "cohort": "a", "split": {"validation": 0}, "samplings": [0.11], "methods": ["mvvs"]}
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def make_tree(folder, *scans):
+    for subject, session in scans:
+        stem = Path(f"{folder}/sub-{subject}/ses-{session}/dwi/sub-{subject}_ses-{session}_dwi")
+        stem.parent.mkdir(parents=True)
+        for ending in (".nii", ".bval", ".bvec"):
+            stem.with_suffix(ending).touch()
+    return {"source": "bids", "folder": folder}
+
+
+def plan(**config):
+    return Plan(validate(config), offline=True)
+
+
+def plan_pair(a, b):
+    return plan(cohorts={"a": a, "b": b}, studies={"fod": STUDY | {"test_cohort": "b"}})
+
+
+def test_an_hcp_subject_or_family_may_not_both_train_and_test():
+    Path("twins.csv").write_text("Subject,Family_ID\n100001,A\n100002,B\n100003,B\n100004,C\n")
+    hcp = {"source": "hcp", "subjects": [100001, 100002]}
+    with pytest.raises(InputError, match="subject 100002 is in both"):
+        plan_pair(hcp, hcp | {"subjects": [100002, 100004]})
+    hcp["participants"] = "twins.csv"
+    with pytest.raises(InputError, match="family B is in both"):
+        plan_pair(hcp, hcp | {"subjects": [100003]})
+    assert plan_pair(hcp, hcp | {"subjects": [100004]}).members("fod", "test") == [("b", "sub-100004/dwi/sub-100004")]
+
+
+def test_another_session_is_no_test_subject_but_another_datasets_id_is():
+    tree = make_tree("one", ("01", "a"), ("01", "b"))
+    with pytest.raises(InputError, match="subject 01 is in both"):
+        plan_pair(tree | {"select": {"ses": "a"}}, tree | {"select": {"ses": "b"}})
+    assert len(plan_pair(tree, make_tree("two", ("01", "a"))).members("fod", "test")) == 1
+
+
+def test_a_new_subject_does_not_become_the_lender_of_the_gradient_table():
+    cohorts = {"real": make_tree("one", ("02", "a")), "a": {"source": "simulated", "subjects": 2, "like": "real"}}
+    lender = plan(cohorts=cohorts).lenders["a"]
+    make_tree("one", ("01", "a"))
+    assert plan(cohorts=cohorts).lenders["a"].files.dwi.name == "sub-01_ses-a_dwi.nii"
+    write_json(Path("results/sourcedata/a/sub-001_dwi.json"), {"Sources": lender.files.paths()})
+    assert plan(cohorts=cohorts).lenders["a"].files.dwi.name == "sub-02_ses-a_dwi.nii"
+
+
+def test_a_cohort_without_images_neither_lends_a_table_nor_gets_fods():
+    Path("nodes.csv").write_text(
+        "subjectID,tractID,nodeID,fa,md,rd,ad\n" + "".join(f"01,CST,{node},0.5,0.8,0.5,1.4\n" for node in range(30))
+    )
+    afq = {"source": "afq", "nodes": "nodes.csv"}
+    with pytest.raises(InputError, match=r"apply\.new: the fod task needs images"):
+        plan(cohorts={"a": afq}, apply={"new": {"cohort": "a", "model": "csd"}})
+    with pytest.raises(InputError, match=r"cohorts\.b: like names the cohort a, which has no images"):
+        plan(cohorts={"a": afq, "b": {"source": "simulated", "subjects": 2, "like": "a"}})
+
+
+@pytest.mark.parametrize(
+    ("task", "method", "more", "message"),
+    [
+        ("upsample", "sh", {"responses": "mine"}, "responses is for fod models"),
+        ("fod", "csd", {"targets": {}}, "targets is for upsample models"),
+        ("fod", "later", {}, "unknown here"),
+        ("later", "csd", {}, "unknown here"),
+    ],
+)
+def test_an_application_that_does_not_fit_its_model_is_refused(task, method, more, message):
+    write_json(Path("model/model.json"), {"format": 1, "task": task, "architecture": {"method": method}})
+    cohorts = {"a": {"source": "simulated", "subjects": 1}}
+    with pytest.raises(InputError, match=message):
+        plan(cohorts=cohorts, apply={"new": {"cohort": "a", "model": "model", **more}})
+
+
+def test_the_files_of_a_users_folder_are_inputs_and_a_rules_folder_stays_whole():
+    for name in ("model/model.json", "model/weights.safetensors", "model/.DS_Store", "results/made/model.json"):
+        write_json(Path(name), {})
+    found = inputs_of({"folders": [Path("model"), Path("results/made")], "absent": Path("other")})
+    assert found == ["model/model.json", "model/weights.safetensors", "results/made", "other"]
+
+
+def test_the_check_waits_for_no_job_that_it_guards():
+    second = STUDY | {"methods": [{"method": "mvvs", "start": "results/studies/first/models/11pct/mvvs"}]}
+    cohorts = {"a": {"source": "simulated", "subjects": 3}}
+    apply = {"new": {"cohort": "a", "model": "csd", "responses": "results/studies/first/responses"}}
+    write_json(Path("mine.json"), {"cohorts": cohorts, "studies": {"first": STUDY, "second": second}, "apply": apply})
+    command = snakemake_command(["-n", "-c1", "--configfile=mine.json", "--", "check"])
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"^(?:local)?(?:rule|checkpoint) (\w+):", done.stdout + done.stderr, re.MULTILINE) == ["check"]
