@@ -193,7 +193,7 @@ for name in [name for name, images in ON_IMAGES.items() if not images]:
         name:
             f"classify_profiles_{bids_label(name)}"
         input:
-            *paths_in(arguments),
+            *inputs_of(arguments),
         output:
             predictions_too=list(sidecars_of(name).values()),
         log:

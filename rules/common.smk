@@ -16,7 +16,7 @@ from kqfold.workflow import lock
 from kqfold.workflow.code import PACKAGE, digest
 from kqfold.workflow.configfile import read_config
 from kqfold.workflow.job import FAILED
-from kqfold.workflow.needs import paths_in, scaled
+from kqfold.workflow.needs import scaled
 from kqfold.workflow.plan import PREPROCESSED, Plan, inputs_of, is_result, scan_name
 
 ROOT = Path(workflow.basedir)
@@ -91,6 +91,11 @@ wildcard_constraints:
 
 
 onstart:
+    # Under a limit on the rate of jobs, each finished job leaves a timer that wakes the scheduler every second from then
+    # on, which soon takes a whole core. Snakemake's default, 100 a second, is never reached here, so that one is lifted.
+    rate = workflow.scheduling_settings.max_jobs_per_timespan
+    if rate and (rate.max_jobs, rate.timespan) == (100, 1):
+        workflow.scheduler.job_rate_limiter = None
     if workflow.local_exec:
         lock.record_owner()
     for name, cohort in settings.cohorts.items():
