@@ -20,8 +20,8 @@ DENOISED = (
     "All scores here are better than a short acquisition would give."
 )
 HEADINGS = {
-    "angular_error": "angular error, \N{DEGREE SIGN}",
-    "crossing": "crossing, \N{DEGREE SIGN}",
+    "angular_error": "angular error,\xa0\N{DEGREE SIGN}",
+    "crossing": "crossing,\xa0\N{DEGREE SIGN}",
     "bnmse": "bNMSE",
     "acc": "ACC",
     "count": "peak count",
@@ -114,5 +114,5 @@ def _cell(scores: Mapping[str, Mapping[str, float]], metric: str) -> str:
     each = [values[metric] for scan, values in scores.items() if scan != POOLED and np.isfinite(values[metric])]
     if not each:
         return "\N{EN DASH}"
-    spread = f" \N{PLUS-MINUS SIGN} {np.std(each, ddof=1):.{digits}f}" if len(each) > 1 else ""
+    spread = f"\xa0\N{PLUS-MINUS SIGN}\xa0{np.std(each, ddof=1):.{digits}f}" if len(each) > 1 else ""
     return f"{scores[POOLED][metric]:.{digits}f}{spread}"
