@@ -30,10 +30,11 @@ def write_report(
 ) -> None:
     """`residual` is (V, N): measured less predicted signal, over white matter's at b=0."""
     scan, axis = short.scan, short.sampling.axis
-    # Show the square that holds the most white matter.
+    # Show the square that holds the most white matter, in one of the larger slices.
     plenty = ndimage.uniform_filter(
         scan.unmask(estimate.tissues[:, 0]), GLYPHS, mode="constant", axes=short.sampling.plane
     )
+    plenty *= scan.mask.sum(short.sampling.plane, keepdims=True)
     centre = tuple(map(int, np.unravel_index(plenty.argmax(), plenty.shape)))
     square = Patch.around(centre, plenty.shape, axis, GLYPHS)
     section = render(
@@ -71,7 +72,7 @@ def _maps(short: ShortScan, estimate: Estimate, residual: np.ndarray, square: Pa
     show(fibres, colours.clip(0, 1) * inside[..., None], "Fibre direction")
     rows_at, columns_at = ((span.start - 0.5, span.stop - 0.5) for span in (square.rows, square.columns))
     fibres.plot(np.take(rows_at, [0, 1, 1, 0, 0]), np.take(columns_at, [0, 0, 1, 1, 0]), color="#ffd000", lw=0.8)
-    show(fractions, tissues[..., [CSF, GM, 0]].clip(0, 1) * inside[..., None], "CSF (red), GM (green), WM (blue)")
+    show(fractions, tissues[..., [CSF, GM, 0]].clip(0, 1) * inside[..., None], "CSF red, GM green, WM blue")
     assert estimate.confidence is not None
     for axes, values, title, limits in (
         (sure, estimate.confidence[rows], "Confidence", (0.5, 1)),
@@ -93,6 +94,6 @@ def _volumes(short: ShortScan, residual: np.ndarray) -> Markup:
         volumes = np.flatnonzero(gradients.shell == shell)
         axes.bar(volumes, sizes[volumes], label=f"b={b:.0f}")
     axes.set(xlabel="volume", ylabel="residual, %")
-    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.locator_params("x", integer=True)
     figure.legend(loc="outside right center", frameon=False)
     return image(figure, "Residual of each volume")

@@ -46,7 +46,7 @@ def draw_block(random: Random) -> Block:
         side, ring = random.uniform(-0.02, 0.15), random.uniform(0, 0.05)
         taps = [ring / 2, side - ring, 1 - 2 * side + ring, side - ring, ring / 2]
         sources = ndimage.correlate1d(sources, taps, axis)
-    mask = inside.reshape(*SHAPE, layers).any(3)
+    mask = np.max(inside.reshape(*SHAPE, layers), 3)
     return Block(sources, mask, np.array([voxel, voxel, thickness]), compartments)
 
 

@@ -20,7 +20,7 @@ CROP_CHANCES = (0.5, 0.25, 0.25)
 
 
 @cache
-def _symmetries() -> list[tuple[tuple[int, ...], tuple[int, ...], np.ndarray, np.ndarray]]:
+def _symmetries() -> list[tuple[tuple[int, int, int], tuple[int, ...], np.ndarray, np.ndarray]]:
     """The 16 ways to lay a block slice first: its axes' order, those reversed, and how vectors and tissues turn."""
     ways = []
     for order, signs in itertools.product([(2, 0, 1), (2, 1, 0)], itertools.product((1, -1), repeat=3)):

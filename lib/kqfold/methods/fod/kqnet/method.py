@@ -126,7 +126,7 @@ class KQNet(FodMethod):
 
     def estimate(self, short: ShortScan) -> Estimate:
         expected = self.expect(short)
-        present = short.scan.signal.any(1)
+        present = np.count_nonzero(short.scan.signal, axis=1) > 0
         tissues = np.hstack([expected.fods(self.sharpen), expected.tissues[:, GM:].clip(0)]) * present[:, None]
         field = intensity_field(tissues, short.scan.mask)
         return Estimate(tissues / field[:, None], field, expected.confidence() * present)

@@ -42,7 +42,8 @@ class Stage(nn.Module):
         for parameter in self.write.parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, state: Tensor | None, news: Tensor, neighbours: Tensor) -> Tensor:
+    def forward(self, state: Tensor | None, news: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
+        """The new (V, width) state, and a (V, 47) correction of the tissues."""
         state = self.read(news) if state is None else state + self.read(news)
         messages = functional.pad(self.tell(state), (0, 0, 1, 0))
         parts = []
@@ -50,7 +51,8 @@ class Stage(nn.Module):
             part = part + self.hear(_gather(messages, rows))
             normal = self.norm(part)
             parts.append(part + self.close(functional.silu(self.gate(normal)) * self.value(normal)))
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        state = torch.cat(parts)
+        return state, self.write(state)
 
 
 class KQNetwork(Network):
@@ -85,8 +87,7 @@ class KQNetwork(Network):
             if history:
                 news = 4 * data_step(tissues, batch) / self.spread
             with torch.autocast(estimate.device.type, torch.bfloat16, enabled=self.training):
-                state = stage(state, news, neighbours)
-                correction = stage.write(state)
+                state, correction = stage(state, news, neighbours)
             tissues = tissues + correction * (0.25 * self.spread)
             history.append(tissues)
         assert state is not None

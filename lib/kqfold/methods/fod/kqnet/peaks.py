@@ -12,8 +12,9 @@ from kqfold.physics.csd import GM, nonnegative
 from kqfold.sphere import healpix, sh
 
 DEGREE = sh.degrees() // 2
-TRUST = 0.25  # of a last data-consistency step
+TRUST = 0.22  # of a last data-consistency step
 COMPRESSION = 1.5  # amplitudes are raised to 1 / (1 + this times the relative error)
+RESTORED = np.array([0, 1, 0.7, 1, 1.4], "f4")  # for each degree, the exponent of the power put back
 KNEE = 0.05  # of the largest amplitude; smaller ones are raised little
 EMPTY = 0.5  # the energy against which an error is judged where there are no fibres
 CHUNK = 4096
@@ -40,8 +41,8 @@ class Expectation:
         if sharpen:
             doubt = np.sqrt(errors[:, 1:].sum(1) / (errors + power)[:, 1:].sum(1))[:, None]
             fods = _compressed(fods + sharpen * TRUST * self.change[:, :GM] / self.full, sharpen * COMPRESSION * doubt)
-            # The truth's power is the average's plus the error's. Each degree gets that back.
-            gain = (1 + errors / (power + 1e-3)) ** (sharpen / 2)
+            # The truth's power is the average's plus the error's. Each degree gets about that back.
+            gain = (1 + errors / (power + 1e-3)) ** (sharpen * RESTORED / 2)
             fods[:, 1:] *= gain[:, DEGREE[1:]]
         fods = nonnegative(fods * (density > 0))
         return fods * (density * self.full / np.maximum(fods[:, :1], 1e-6))

@@ -1,0 +1,27 @@
+# kqnet against MVVS + SphereConv and the classical joint reconstruction, at three rates and with both kinds of k mask.
+# Both networks start from scratch, on the same subjects and masks, and their epochs give them the same short time.
+#
+#   snakemake --cores 2 --configfile examples/kqnet-study.yaml
+
+training_threads: 1
+
+cohorts:
+  healthy: {source: simulated, subjects: 8, protocol: hcp, voxel: 2.5, slices: 6}
+
+studies:
+  kq:
+    task: fod
+    cohort: healthy
+    split: {validation: 1, test: 2}
+    region: {slices: 6, context: 0}
+    samplings:
+      - 7%
+      - 11%
+      - 20%
+      - {rate: 7%, masks: per-volume}
+      - {rate: 11%, masks: per-volume}
+      - {rate: 20%, masks: per-volume}
+    methods:
+      - joint
+      - {method: mvvs, epochs: 7}
+      - {method: kqnet, epochs: 20, options: {stages: 2, width: 96, message: 32, warm: 100, sharpen: 0}}

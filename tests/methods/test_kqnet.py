@@ -1,0 +1,191 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from kqfold.data.gradients import Gradients
+from kqfold.data.grid import Grid
+from kqfold.data.scan import Scan
+from kqfold.errors import InputError
+from kqfold.methods.fod.base import FodMethod
+from kqfold.methods.fod.kqnet.inputs import OFFSETS, neighbours
+from kqfold.methods.fod.kqnet.settings import Pretraining
+from kqfold.methods.fod.patch import Patch
+from kqfold.methods.fod.short import ShortScan, normalised_csd
+from kqfold.methods.registry import SHIPPED, MethodSettings
+from kqfold.metrics.fod import acc, squared_error, white_matter
+from kqfold.physics.responses import estimate_responses
+from kqfold.physics.sampling import Sampling, draw_sampling
+from kqfold.physics.scheme import Scheme
+from kqfold.physics.simulator.anatomy import brain_grid
+from kqfold.physics.simulator.compartments import Compartments
+from kqfold.physics.simulator.subject import make_gradients, simulate
+from kqfold.sphere import healpix, sh
+from kqfold.stages.pretrain import pretrain
+from kqfold.stages.tissue_blocks import tissue_blocks
+from kqfold.training.loop import fit, mean_loss
+from kqfold.training.model import read_description
+from kqfold.training.recipe import Recipe
+from kqfold.workflow.configfile import read_config
+
+TEN = Scheme(volumes={1000: 10})
+
+
+@pytest.fixture(scope="module")
+def subject():
+    return simulate(brain_grid(3, 2), make_gradients({0: 4, 1000: 30, 2500: 40}), 5, snr=40)
+
+
+@pytest.fixture(scope="module")
+def reference(subject):
+    return normalised_csd(subject.scan, estimate_responses(subject.scan))[0]
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return FodMethod.load(SHIPPED)
+
+
+def shorten(subject, scheme):
+    full = subject.scan
+    sampling = draw_sampling(scheme, full.gradients, full.mask.shape)
+    images = sampling.zero_filled(sampling.forward(subject.dense))
+    scan = Scan.of(images, full.mask, full.grid, full.gradients.select(sampling.volumes))
+    responses = estimate_responses(full if scheme.rate else scan)
+    return ShortScan(scan, sampling, responses, images if sampling.k_rate < 1 else None)
+
+
+def error(reference, tissues):
+    white = white_matter(reference)
+    return squared_error(reference[white, :45], tissues[white, :45]).mean()
+
+
+def test_shipped_weights_beat_smoothed_csd_and_know_where_they_err(subject, reference, shipped):
+    short, white = shorten(subject, TEN), white_matter(reference)
+    estimate = shipped.estimate(short)
+    smoothed = FodMethod.build(MethodSettings(method="smoothed-csd")).predict(short)
+    ours, theirs = (acc(reference[white, :45], tissues[white, :45]) for tissues in (estimate.tissues, smoothed))
+    assert ours.mean() > theirs.mean() + 0.03
+    assert error(reference, estimate.tissues) < 0.85 * error(reference, smoothed)
+    assert (estimate.tissues[:, :45] @ sh.basis(healpix.hemisphere()).T).min() > -1e-4
+    assert estimate.tissues[subject.anatomy.tissues[:, 2] > 0.97, 0].mean() < 0.05 * reference[white, 0].mean()
+    doubtful, *_, sure = np.array_split(1 - ours[np.argsort(estimate.confidence[white])], 10)
+    assert doubtful.mean() > 2 * sure.mean()
+
+
+def test_the_shipped_weights_are_small_and_from_the_example_recipe(pytestconfig):
+    recipe = read_config([pytestconfig.rootpath / "examples" / "kqnet-pretrain.yaml"], {}).pretrain["kqnet"]
+    facts = read_description(SHIPPED)["facts"]
+    assert Pretraining.model_validate(facts["pretraining"]) == recipe
+    assert len(facts["history"]) == recipe.network.epochs
+    assert sum(file.stat().st_size for file in SHIPPED.iterdir()) < 10e6
+
+
+def test_turning_the_head_turns_the_fods_and_gain_changes_nothing(subject, shipped):
+    short = shorten(subject, TEN)
+    scan, turn = short.scan, np.eye(4)
+    turn[:3, :3] = np.linalg.qr(np.eye(3) + 0.2 * np.random.default_rng(0).normal(size=(3, 3)))[0]
+    turn[:3, :3] *= np.sign(np.diag(turn)[:3])
+    gradients = Gradients.of(scan.gradients.bvals, scan.gradients.directions @ turn[:3, :3].T)
+    moved = Scan(scan.signal * 1e-4, scan.mask, Grid.of(scan.mask.shape, turn @ scan.grid.affine), gradients)
+    expected = shipped.predict(short)[:, :45] @ sh.rotation(turn[:3, :3]).T
+    np.testing.assert_allclose(shipped.predict(replace(short, scan=moved))[:, :45], expected, atol=0.01)
+
+
+def test_neighbours_are_those_inside_at_each_offset():
+    inside = np.random.default_rng(0).random((3, 4, 5)) < 0.7
+    places = [tuple(place) for place in np.argwhere(inside)]
+    rows = {place: row for row, place in enumerate(places, 1)}
+    expected = [[rows.get(tuple(offset + place), 0) for offset in OFFSETS] for place in places]
+    np.testing.assert_array_equal(neighbours(inside, inside, across=True), expected)
+    assert not neighbours(inside, inside, across=False)[:, -2:].any()
+
+
+@pytest.mark.parametrize(("spacing", "heard"), [(3, True), (28, False)])
+def test_slices_far_apart_are_not_neighbours(spacing, heard, subject, shipped):
+    short = shorten(subject, TEN)
+    scan = replace(short.scan, grid=Grid.of(short.scan.mask.shape, np.diag([3, 3, spacing, 1.0])))
+    upper = np.nonzero(scan.mask)[2] == 1
+    signal = scan.signal.copy()
+    signal[upper, 1:] = signal[upper, :0:-1]
+    before, after = (
+        shipped.expect(replace(short, scan=s)).tissues[~upper] for s in (scan, replace(scan, signal=signal))
+    )
+    assert (np.abs(before - after).max() > 1e-3) == heard
+
+
+@pytest.mark.parametrize(
+    ("volumes", "voxel", "outcome"),
+    [
+        ({0: 1, 1000: 6}, 1.25, None),
+        ({0: 1, 1000: 30, 3000: 30}, 3, None),
+        ({0: 1, 1000: 12}, 4, "Warning.*voxel width: the scan has 4 mm"),
+        ({0: 1, 500: 12}, 2, "Warning.*highest b-value: the scan has 500"),
+        ({0: 1, 1000: 340}, 2, "Warning.*directions: the scan has 340"),
+        ({0: 1, 200: 12}, 2, "Too far.*highest b-value"),
+        ({0: 1, 1000: 12}, 0.2, "Too far.*voxel width"),
+    ],
+)
+def test_scans_outside_the_trained_range(volumes, voxel, outcome, shipped):
+    gradients, grid = make_gradients(volumes), Grid.of((4, 4, 4), np.diag([voxel, voxel, voxel, 1.0]))
+    scan = Scan.of(np.ones((4, 4, 4, len(gradients))), np.ones(grid.shape), grid, gradients)
+    short = ShortScan(scan, Sampling.full(grid.shape, len(gradients)), Compartments().responses(gradients.shells))
+    if outcome is None:
+        assert not shipped.check(short)
+    elif outcome.startswith("Warning"):
+        assert re.search(outcome, " ".join(shipped.check(short)))
+    else:
+        with pytest.raises(InputError, match=outcome):
+            shipped.check(short)
+
+
+@pytest.mark.parametrize("masks", ["shared", "per-volume"])
+def test_under_k_masks_the_joint_method_and_a_briefly_trained_kqnet_beat_csd(masks, subject, reference):
+    short = shorten(subject, Scheme(rate=0.11, masks=masks))
+    baseline = error(reference, short.aliased[short.scan.mask])
+    joint = FodMethod.build(MethodSettings(method="joint"))
+    assert error(reference, joint.predict(short)) < 0.9 * baseline
+
+    options = {"stages": 2, "width": 48, "message": 8, "warm": 60, "sharpen": 0}
+    method = FodMethod.build(MethodSettings(method="kqnet", options=options))
+    untrained, batch = error(reference, method.predict(short)), batch_of(method, short, reference)
+    fit(method.network, Recipe(epochs=1, batch=1, learning_rate=0.01), lambda _: [batch] * 30, 30)
+    assert error(reference, method.predict(short)) < 0.95 * min(baseline, untrained)
+
+
+def batch_of(method, short, reference):
+    patch = Patch.whole(0, short.scan.mask.shape, 2)
+    truth = {"target": patch.cut(short.scan.unmask(reference)), "mask": patch.cut(short.scan.mask).astype("f4")}
+    return {key: array[None] for key, array in (method.inputs(short, patch) | truth).items()}
+
+
+def test_fine_tuning_starts_from_the_shipped_weights_and_improves_them(subject, reference):
+    short = shorten(subject, TEN)
+    fresh, tuned = (
+        FodMethod.build(MethodSettings(method="kqnet", start=start, options={"across": True}))
+        for start in (None, "shipped")
+    )
+    batches = [batch_of(tuned, short, reference)]
+    before = mean_loss(tuned.network, batches)
+    assert before < 0.75 * mean_loss(fresh.network, batches)
+    fit(tuned.network, Recipe(epochs=1, batch=1, learning_rate=3e-4), lambda _: batches * 3, 3)
+    assert mean_loss(tuned.network, batches) < before
+
+
+def test_pretraining_learns_and_gives_a_model_for_any_protocol(tmp_path, subject):
+    tissue_blocks(1, (0, 1), tmp_path / "0")
+    network = {
+        "method": "kqnet",
+        "epochs": 2,
+        "batch": 2,
+        "learning_rate": 0.02,
+        "options": {"stages": 2, "width": 32, "message": 8},
+    }
+    settings = Pretraining(blocks=1, steps=20, network=network)
+    pretrain(settings, [tmp_path / "0"] * 2, "cpu", (tmp_path / "checkpoint", ""), tmp_path / "model")
+    method, short = FodMethod.load(tmp_path / "model"), shorten(subject, TEN)
+    first, second = method.facts["history"]
+    assert second["validation"] < first["validation"]
+    assert not method.check(short)
+    assert np.isfinite(method.expect(short).tissues).all()
