@@ -69,7 +69,7 @@ def test_shipped_weights_beat_smoothed_csd_and_know_where_they_err(subject, refe
     assert ours.mean() > theirs.mean() + 0.03
     assert error(reference, estimate.tissues) < 0.85 * error(reference, smoothed)
     assert (estimate.tissues[:, :45] @ sh.basis(healpix.hemisphere()).T).min() > -1e-4
-    assert estimate.tissues[subject.anatomy.tissues[:, 2] > 0.97, 0].mean() < 0.05 * reference[white, 0].mean()
+    assert estimate.tissues[subject.anatomy.tissues[:, 2] > 0.85, 0].mean() < 0.05 * reference[white, 0].mean()
     doubtful, *_, sure = np.array_split(1 - ours[np.argsort(estimate.confidence[white])], 10)
     assert doubtful.mean() > 2 * sure.mean()
 

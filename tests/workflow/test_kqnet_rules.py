@@ -1,0 +1,45 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+
+from kqfold.physics.responses import Responses
+from kqfold.tables import read_table
+
+ROOT = Path(__file__).parents[2]
+CONFIG = """
+cohorts:
+  clinic: {source: simulated, subjects: 2, protocol: {0: 1, 1000: 12}, voxel: 3, slices: 1}
+apply:
+  fods: {cohort: clinic, model: kqnet}
+"""
+
+
+def snakemake(folder, config, *options):
+    command = [sys.executable, "-m", "snakemake", "-s", ROOT / "Snakefile", "-c1", "--configfile", config, *options]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def test_a_cohort_needs_no_study_and_its_densities_compare(tmp_path):
+    (tmp_path / "mine.yaml").write_text(CONFIG)
+    snakemake(tmp_path, "mine.yaml")
+    applied = tmp_path / "results/apply/fods"
+    rows = read_table(applied / "scans.tsv")
+    assert [(row["scan"], row["method"]) for row in rows] == [("sub-001", "kqnet"), ("sub-002", "kqnet")]
+    assert all(0.5 < float(row["wm_confidence"]) < 1 for row in rows)
+    mean = Responses.read(tmp_path / "results/cohorts/clinic/responses")
+    for path in applied.glob("*/dwi/*WM_response.txt"):
+        np.testing.assert_allclose(np.loadtxt(path), mean.wm)
+    densities = [nib.load(path).dataobj[..., 0] for path in applied.glob("*/dwi/*WM_fod.nii.gz")]
+    first, second = (np.median(density[density > 0.2]) for density in densities)
+    assert abs(first / second - 1) < 0.05
+
+
+def test_the_shipped_recipe_needs_no_cohort(tmp_path):
+    said = snakemake(tmp_path, ROOT / "examples/kqnet-pretrain.yaml", "--dry-run", "results/pretrained/kqnet")
+    assert said.count("rule tissue_blocks:") == 15
+    assert "rule pretrain:" in said
