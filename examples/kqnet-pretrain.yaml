@@ -1,4 +1,4 @@
-# The recipe of kqnet's shipped weights. It needs no data and about 50 minutes of one core.
+# The recipe of kqnet's shipped weights. It needs no data and about 45 minutes of one core.
 #
 #   snakemake --cores 2 --configfile examples/kqnet-pretrain.yaml
 #   kqfold reconstruct DWI OUT --model results/pretrained/kqnet

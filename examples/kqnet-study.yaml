@@ -24,4 +24,4 @@ studies:
     methods:
       - joint
       - {method: mvvs, epochs: 7}
-      - {method: kqnet, epochs: 20, options: {stages: 2, width: 96, message: 32, warm: 100, sharpen: 0}}
+      - {method: kqnet, epochs: 20, options: {stages: 2, width: 96, message: 32, warm: 100, sharpen: 0.4}}
