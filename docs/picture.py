@@ -27,5 +27,5 @@ patch = Patch(1, 48, range(42, 59), range(1, 13))  # coronal, through the centru
 figure = new_figure(10, 2.7)
 for axes, (title, tissues) in zip(figure.subplots(1, 3), panels.items(), strict=True):
     fods = patch.cut(tissues)[..., :45]
-    show(axes, glyph_image(fods, full.grid.affine[:3, [0, 2]], 1.15 * glyph_scale(fods)), title)
+    show(axes, glyph_image(fods, full.grid.affine[:3, [0, 2]], glyph_scale(fods)), title)
 figure.savefig(Path(__file__).with_name("reconstruction.png"), dpi=125, bbox_inches="tight")

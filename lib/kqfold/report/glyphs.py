@@ -34,7 +34,7 @@ def glyph_image(fods: np.ndarray, frame: np.ndarray, scale: float) -> np.ndarray
 
 def glyph_scale(fods: np.ndarray) -> float:
     """An amplitude that suits these FODs, to be shared by the panels that are compared with them."""
-    return max(0.95 * float(np.percentile(np.linalg.norm(fods, axis=-1), 75)), 1e-6)
+    return max(1.1 * float(np.percentile(np.linalg.norm(fods, axis=-1), 75)), 1e-6)
 
 
 def show(axes: "Axes", image: np.ndarray, title: str = "") -> None:
