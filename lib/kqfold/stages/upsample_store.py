@@ -5,22 +5,33 @@ from pathlib import Path
 
 import numpy as np
 
-from kqfold.data.read import read_scan
+from kqfold.data.images import write_image
+from kqfold.data.masking import brain_mask
+from kqfold.data.read import read_header, read_scan, read_volumes
 from kqfold.data.scan import Scan
 from kqfold.errors import InputError
-from kqfold.stages.surveyed import Surveyed
-from kqfold.tasks.upsample.protocol import find_shell
+from kqfold.stages.surveyed import MASK, Surveyed
+from kqfold.tasks.upsample.protocol import Sampling, find_shell
 from kqfold.tasks.upsample.store import write_stored
 
 
 def store_scan(scan: Surveyed, shells: Sequence[int], directions: int, patch2self: bool, out: Path) -> None:
     """Each of `shells` must have more than `directions` volumes."""
-    full = read_scan(scan.masked, scan.reading, check_axes=False)
+    grid, table = read_header(scan.files, scan.reading)
     try:
         for b in shells:
-            find_shell(full.gradients, b, directions)
+            find_shell(table, b, directions)
     except InputError as error:
         raise InputError(f"{scan.files.dwi}: {error}") from None
+    files = scan.masked
+    if not scan.files.mask:
+        # The survey's mask has seen the volumes to be predicted. Every short scan of a shell holds its shortest.
+        measured, _ = Sampling("single-shell", shells[0], 6).split(table)
+        kept = {index: image for index, image in enumerate(read_volumes(files, scan.reading)) if index in measured}
+        b0, *weighted = (kept[index] for index in measured)
+        files = files.model_copy(update={"mask": out / MASK})
+        write_image(out / MASK, brain_mask(b0, np.mean(weighted, 0), grid.voxel_size), grid)
+    full = read_scan(files, scan.reading, check_axes=False)
     write_stored(out, full, denoised(full) if patch2self else None)
 
 

@@ -1,0 +1,27 @@
+import numpy as np
+
+from kqfold.data.files import Reading
+from kqfold.data.images import write_image
+from kqfold.data.write import write_scan
+from kqfold.physics.simulator.anatomy import brain_grid
+from kqfold.physics.simulator.subject import make_gradients, simulate
+from kqfold.stages.surveyed import MASK, Surveyed
+from kqfold.stages.upsample_store import store_scan
+from kqfold.tasks.upsample.protocol import Sampling
+from kqfold.tasks.upsample.store import Stored
+
+
+def test_a_mask_that_is_made_does_not_depend_on_the_volumes_to_be_predicted(tmp_path):
+    grid, table = brain_grid(4, 3), make_gradients({0: 1, 1000: 20})
+    subject = simulate(grid, table, 0)
+    _, wanted = Sampling("single-shell", 1000, 6).split(table)
+    halved, half_mask = subject.dense.copy(), subject.anatomy.mask.copy()
+    halved[:20, ..., wanted], half_mask[:20] = 0, False
+    masks = []
+    for name, dense, survey_mask in (("whole", subject.dense, subject.anatomy.mask), ("halved", halved, half_mask)):
+        write_image(tmp_path / name / MASK, survey_mask, grid)
+        files = write_scan(tmp_path / name / "dwi", dense, grid, table)
+        store_scan(Surveyed(files, Reading(), tmp_path / name), [1000], 10, False, tmp_path / name / "stored")
+        masks.append(Stored.read(tmp_path / name / "stored").scan().mask)
+    assert np.array_equal(*masks)
+    assert 0.85 < masks[0].sum() / subject.anatomy.mask.sum() < 1.15
