@@ -1,5 +1,7 @@
 """MSMT-CSD of one scan, from files to files."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_image, write_voxels
 from kqfold.data.read import DEFAULT_READING, read_scan
 from kqfold.data.scan import Scan
-from kqfold.errors import InputError
+from kqfold.errors import InputError, about
 from kqfold.files import check_folder, whole_folder
 from kqfold.physics.csd import CSF, GM, msmt_csd
 from kqfold.physics.responses import Backend, Responses, estimate_responses
@@ -32,20 +34,14 @@ def fod(
     check_folder(out)
     given = Responses.read(responses) if responses else None
     scan = read_scan(files, reading)
-    try:
+    with about(files.dwi):
         used = (given or estimate_responses(scan, backend)).for_shells(scan.gradients.shells)
         tissues = msmt_csd(scan.signal, scan.gradients, used, backend)
-    except InputError as error:
-        raise InputError(f"{files.dwi}: {error}") from None
     if not tissues[:, 0].any():
         raise InputError(f"{files.dwi}: no voxel shows white matter. Check the mask, the b-values and any --responses.")
     notes = (*scan.notes, *_notes(scan, used, tissues))
 
-    with whole_folder(out) as scratch:
-        write_tissues(scratch, tissues, scan)
-        if files.mask and files.mask.resolve() == (out / "mask.nii.gz").resolve():
-            (scratch / "mask.nii.gz").unlink()  # an input is never overwritten
-        used.write(scratch)
+    with tissue_folder(out, tissues, scan, used, files.mask) as scratch:
         write_sidecar(
             scratch / "fod.json",
             files.found().paths(),
@@ -56,16 +52,23 @@ def fod(
             SphericalHarmonics={"Basis": "MRtrix3", "Degree": used.lmax, "Axes": "world"},
             Notes=notes,
         )
-    if used.gm is None:
-        (out / "gm_response.txt").unlink(missing_ok=True)  # an earlier run's would be read with these
     return notes
 
 
-def write_tissues(folder: Path, tissues: np.ndarray, scan: Scan) -> None:
-    """Write (V, 47) coefficients as wm_fod, gm and csf images, with the scan's mask."""
-    for name, values in (("wm_fod", tissues[:, :GM]), ("gm", tissues[:, GM]), ("csf", tissues[:, CSF])):
-        write_voxels(folder / f"{name}.nii.gz", values, scan.mask, scan.grid)
-    write_image(folder / "mask.nii.gz", scan.mask, scan.grid)
+@contextmanager
+def tissue_folder(
+    out: Path, tissues: np.ndarray, scan: Scan, responses: Responses, given_mask: Path | None
+) -> Iterator[Path]:
+    """A `whole_folder` that starts with (V, 47) coefficients as wm_fod, gm and csf images, the mask and responses."""
+    with whole_folder(out) as scratch:
+        for name, values in (("wm_fod", tissues[:, :GM]), ("gm", tissues[:, GM]), ("csf", tissues[:, CSF])):
+            write_voxels(scratch / f"{name}.nii.gz", values, scan.mask, scan.grid)
+        if not (given_mask and given_mask.resolve() == (out / "mask.nii.gz").resolve()):  # an input is never replaced
+            write_image(scratch / "mask.nii.gz", scan.mask, scan.grid)
+        responses.write(scratch)
+        yield scratch
+    if responses.gm is None:
+        (out / "gm_response.txt").unlink(missing_ok=True)  # an earlier run's would be read with these
 
 
 def _notes(scan: Scan, responses: Responses, tissues: np.ndarray) -> list[str]:

@@ -9,7 +9,7 @@ from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_image
 from kqfold.data.read import read_dense, read_scan
 from kqfold.data.write import write_scan
-from kqfold.errors import InputError
+from kqfold.errors import InputError, about
 from kqfold.files import whole_folder
 from kqfold.physics.denoise import denoise
 from kqfold.physics.preprocess import correct_motion, remove_gibbs
@@ -31,15 +31,13 @@ def preprocess(files: ScanFiles, reading: Reading, steps: Collection[str], stem:
     del scan  # a gigabyte at HCP's size
     dense = read_dense(files, reading)
     poses: np.ndarray | None = None
-    try:
+    with about(files.dwi):
         if "denoise" in steps:
             denoise(dense, mask, grid)
         if "gibbs" in steps:
             remove_gibbs(dense, mask, grid)
         if "motion" in steps:
             gradients, poses = correct_motion(dense, mask, grid, gradients)
-    except InputError as error:
-        raise InputError(f"{files.dwi}: {error}") from None
 
     stem = Path(stem)
     with whole_folder(stem.parent) as scratch:

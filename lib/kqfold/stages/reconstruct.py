@@ -8,8 +8,8 @@ import numpy as np
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_voxels
 from kqfold.data.read import DEFAULT_READING, read_scan
-from kqfold.errors import InputError
-from kqfold.files import check_folder, whole_folder
+from kqfold.errors import InputError, about
+from kqfold.files import check_folder
 from kqfold.methods.fod.base import Estimate, FodMethod
 from kqfold.methods.fod.kqnet.inputs import signal_model
 from kqfold.methods.fod.short import ShortScan
@@ -20,7 +20,7 @@ from kqfold.physics.responses import Responses, estimate_responses
 from kqfold.physics.sampling import Sampling
 from kqfold.provenance import write_sidecar
 from kqfold.report.reconstruct import write_report
-from kqfold.stages.fod import write_tissues
+from kqfold.stages.fod import tissue_folder
 from kqfold.stages.publish import published
 from kqfold.stages.surveyed import Surveyed
 
@@ -64,14 +64,12 @@ def reconstruct(
     given = Responses.read(responses) if responses else None
     scan = read_scan(files, reading)
     axis = method.facts.get("trained_on", {}).get("axis", scan.grid.slice_axis)
-    try:
+    with about(files.dwi):
         used = given or estimate_responses(scan)
         short = ShortScan(scan, Sampling.full(scan.mask.shape, len(scan.gradients), axis), used)
         notes = (*scan.notes, *method.check(short))
         used = used.for_shells(scan.gradients.shells)
         estimate = method.estimate(short)
-    except InputError as error:
-        raise InputError(f"{files.dwi}: {error}") from None
     if not (white := white_matter(estimate.tissues)).any():
         raise InputError(f"{files.dwi}: no voxel shows white matter. Check the mask, the b-values and any --responses.")
 
@@ -88,18 +86,13 @@ def reconstruct(
         "wm_confidence": round(float(np.median(confidence[white])), 3),
         "wm_residual_percent": round(100 * float(np.median(misfit[white])), 2),
     }
-    with whole_folder(out) as scratch:
-        write_tissues(scratch, estimate.tissues if normalise else estimate.tissues * estimate.field[:, None], scan)
-        if files.mask and files.mask.resolve() == (out / "mask.nii.gz").resolve():
-            (scratch / "mask.nii.gz").unlink()  # an input is never overwritten
+    tissues = estimate.tissues if normalise else estimate.tissues * estimate.field[:, None]
+    with tissue_folder(out, tissues, scan, used, files.mask) as scratch:
         write_voxels(scratch / "confidence.nii.gz", confidence, scan.mask, scan.grid)
-        used.write(scratch)
         shown = replace(estimate, confidence=confidence)
         write_report(scratch / "report.html", files.dwi.name, short, shown, residual, summary, notes)
         settings = {"reading": reading, "model": model, "responses": responses, "normalise": normalise}
         write_sidecar(scratch / "reconstruct.json", files.found().paths(), settings, Summary=summary, Notes=notes)
-    if used.gm is None:
-        (out / "gm_response.txt").unlink(missing_ok=True)  # an earlier run's would be read with these
     return notes
 
 

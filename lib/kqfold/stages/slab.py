@@ -6,7 +6,7 @@ import numpy as np
 
 from kqfold.data.grid import Grid
 from kqfold.data.read import read_dense, read_header, read_mask
-from kqfold.errors import InputError
+from kqfold.errors import about
 from kqfold.stages.surveyed import MASK, Surveyed
 from kqfold.tasks.fod.region import Region
 from kqfold.tasks.fod.slab import Slab, choose_slices, find_centre
@@ -15,10 +15,8 @@ from kqfold.tasks.fod.slab import Slab, choose_slices, find_centre
 def cut_slab(scan: Surveyed, region: Region, out: Path) -> None:
     grid, gradients = read_header(scan.files, scan.reading)
     mask, _ = read_mask(scan.files.mask or scan.folder / MASK, grid)
-    try:
+    with about(scan.files.dwi):
         centre = find_centre(region, mask, grid)
-    except InputError as error:
-        raise InputError(f"{scan.files.dwi}: {error}") from None
     kept, scored = choose_slices(region, centre[region.axis], grid.shape[region.axis])
     x, y, z = (slice(kept.start, kept.stop) if axis == region.axis else slice(None) for axis in range(3))
     dense = read_dense(scan.files, scan.reading, (x, y, z))

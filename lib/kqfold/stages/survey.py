@@ -5,7 +5,7 @@ from pathlib import Path
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_image
 from kqfold.data.read import read_scan
-from kqfold.errors import InputError
+from kqfold.errors import InputError, about
 from kqfold.files import whole_folder
 from kqfold.physics.quality import measure_quality
 from kqfold.physics.responses import estimate_responses
@@ -18,10 +18,8 @@ def survey(files: ScanFiles, reading: Reading, out: Path, tolerant: bool = False
     with whole_folder(out) as scratch:
         try:
             scan = read_scan(files, reading)
-            try:
+            with about(files.dwi):
                 estimate_responses(scan).write(scratch)
-            except InputError as error:
-                raise InputError(f"{files.dwi}: {error}") from None
         except InputError as error:
             if not tolerant:
                 raise

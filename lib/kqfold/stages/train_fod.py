@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kqfold.errors import InputError
+from kqfold.errors import about
 from kqfold.methods.fod import suitability
 from kqfold.methods.fod.base import FodMethod
 from kqfold.methods.fod.short import ShortScan
@@ -40,10 +40,8 @@ def train_fod(
         from kqfold.training.loop import fit
 
         for short, _ in (*training, *validation):
-            try:
+            with about(short):
                 method.check(ShortScan.read(short))
-            except InputError as error:
-                raise InputError(f"{short}: {error}") from None
         batches = Batches(method, training, patches, fixed)
         held_out = Batches(method, validation, 1 if fixed else VALIDATION_PATCHES, fixed)
         same_each_time = (lambda: held_out(np.random.default_rng(0))) if validation else None

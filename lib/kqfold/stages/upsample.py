@@ -9,7 +9,7 @@ from kqfold.data.grid import Grid
 from kqfold.data.images import write_image, write_volumes
 from kqfold.data.read import read_header, read_scan, read_volumes
 from kqfold.data.table import MIN_SHELL_VOLUMES, read_scheme
-from kqfold.errors import InputError
+from kqfold.errors import InputError, about
 from kqfold.files import check_folder, whole_folder
 from kqfold.methods.registry import MethodSettings
 from kqfold.methods.upsample.base import Upsampler
@@ -44,10 +44,8 @@ def upsample(
     if not method.predicts:
         raise InputError(f"{model} holds {method.label}, which predicts nothing. Name another model.")
     scan = read_scan(files, reading)
-    try:
+    with about(files.dwi):
         notes = [*scan.notes, *notes, *method.check(scan, wanted)]
-    except InputError as error:
-        raise InputError(f"{files.dwi}: {error}") from None
     predicted = method.predict(scan, wanted)
 
     table = joined(scan.gradients, wanted)

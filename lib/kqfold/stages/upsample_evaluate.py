@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kqfold.errors import InputError
+from kqfold.errors import about
 from kqfold.files import whole_folder
 from kqfold.methods.upsample.base import Upsampler
 from kqfold.provenance import write_sidecar
@@ -28,10 +28,8 @@ def evaluate_upsampler(
     """
     method, source = Upsampler.load(model, device), Stored.read(stored)
     scan, table = source.scan(), source.gradients
-    try:
+    with about(stored):
         judge = Judge(replace(scan, signal=source.truth()), scoring)
-    except InputError as error:
-        raise InputError(f"{stored}: {error}") from None
     scored, shown = scan.within(judge.region), middle_slices(judge.region, 1)
     scores, notes = {}, []
     pictures: dict[str, Any] = {}

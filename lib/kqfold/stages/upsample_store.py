@@ -9,7 +9,7 @@ from kqfold.data.images import write_image
 from kqfold.data.masking import brain_mask
 from kqfold.data.read import read_header, read_scan, read_volumes
 from kqfold.data.scan import Scan
-from kqfold.errors import InputError
+from kqfold.errors import about
 from kqfold.stages.surveyed import MASK, Surveyed
 from kqfold.tasks.upsample.protocol import Sampling, find_shell
 from kqfold.tasks.upsample.store import write_stored
@@ -18,11 +18,9 @@ from kqfold.tasks.upsample.store import write_stored
 def store_scan(scan: Surveyed, shells: Sequence[int], directions: int, patch2self: bool, out: Path) -> None:
     """Each of `shells` must have more than `directions` volumes."""
     grid, table = read_header(scan.files, scan.reading)
-    try:
+    with about(scan.files.dwi):
         for b in shells:
             find_shell(table, b, directions)
-    except InputError as error:
-        raise InputError(f"{scan.files.dwi}: {error}") from None
     files = scan.masked
     if not scan.files.mask:
         # The survey's mask has seen the volumes to be predicted. Every short scan of a shell holds its shortest.

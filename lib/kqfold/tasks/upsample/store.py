@@ -8,7 +8,7 @@ import numpy as np
 from kqfold.data.gradients import Gradients
 from kqfold.data.grid import Grid
 from kqfold.data.scan import Scan
-from kqfold.files import whole_folder
+from kqfold.files import whole_folder, write_arrays
 from kqfold.methods.upsample.patches import Layout, sample
 from kqfold.provenance import read_json, write_json
 
@@ -23,8 +23,7 @@ def write_stored(folder: Path, scan: Scan, denoised: np.ndarray | None = None) -
         "voxels": np.argwhere(layout.rows >= 0).astype(np.int16),
     }
     with whole_folder(folder) as scratch:
-        for name, array in (arrays if denoised is None else arrays | {"denoised": denoised}).items():
-            np.save(scratch / f"{name}.npy", array)
+        write_arrays(scratch, **(arrays if denoised is None else arrays | {"denoised": denoised}))
         write_json(
             scratch / "scan.json",
             {
