@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from kqfold.clock import Stopwatch
 from kqfold.errors import InputError
 from kqfold.training.checkpoint import Checkpoint
 from kqfold.training.network import Arrays, Network
@@ -22,6 +23,7 @@ class Epoch(TypedDict):
     training: float
     validation: float | None
     seconds: float
+    processor_seconds: float  # of all threads. Unlike `seconds`, it hardly grows when the cores are shared.
 
 
 def fit(
@@ -46,7 +48,7 @@ def fit(
         desc=progress, total=recipe.epochs * steps, initial=len(history) * steps, disable=not progress, mininterval=2
     )
     for epoch in range(len(history), recipe.epochs):
-        start = time.perf_counter()
+        watch = Stopwatch()
         random = np.random.default_rng([recipe.seed, epoch])
         torch.manual_seed(int(random.integers(2**63)))
         network.train()
@@ -65,7 +67,8 @@ def fit(
         score = mean_loss(network, validation()) if validation else None
         if score is not None and score < min((past["validation"] for past in history), default=math.inf):
             best = {name: value.clone() for name, value in network.state_dict().items()}
-        history.append(Epoch(training=training, validation=score, seconds=time.perf_counter() - start))
+        seconds, processor_seconds = watch.read()
+        history.append(Epoch(training=training, validation=score, seconds=seconds, processor_seconds=processor_seconds))
         bar.set_postfix(training=training, validation=score, refresh=False)
         if checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
             checkpoint.save(network, optimisers, best, history)
