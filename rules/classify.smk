@@ -65,6 +65,7 @@ def classify_fit_args(wildcards):
         "study": study.narrowed(classifier(wildcards)),
         "dataset_file": classify_dataset(wildcards.study),
         "simulated": settings.cohorts[study.cohort].simulated,
+        "people": training_people(plan, wildcards.study),
     }
 
 
@@ -112,6 +113,7 @@ def classify_summarise_args(wildcards):
         "outcomes": {
             method: Path(f"results/work/studies/{name}/outcomes/{method}.safetensors") for method in COMPARED[name]
         },
+        "models": {method: plan.model(name, *study.conditions, method) for method in COMPARED[name]},
         "tracts": {
             f"{cohort}/{scan_name(scan)}": tracts_folder(study.atlas, cohort, scan)
             for cohort in study.cohorts

@@ -18,6 +18,7 @@ from kqfold.workflow.configfile import read_config
 from kqfold.workflow.job import FAILED
 from kqfold.workflow.needs import scaled
 from kqfold.workflow.plan import PREPROCESSED, Plan, inputs_of, is_result, scan_name
+from kqfold.workflow.starts import check_starts, training_people
 
 ROOT = Path(workflow.basedir)
 sys.path.append(str(Path.cwd()))  # where users' own methods lie
@@ -29,6 +30,7 @@ if not config_files and "cohorts" not in config:
 try:
     settings = read_config(config_files, workflow.config_settings.config)
     plan = Plan(settings, offline=workflow.output_settings.dryrun or not workflow.is_main_process)
+    check_starts(plan)
 except InputError as error:
     sys.exit(f"{FAILED}{error}")
 if workflow.is_main_process:

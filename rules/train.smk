@@ -36,6 +36,7 @@ def train_fod_args(wildcards):
         "fixed": fixed,
         "responses": group_responses(wildcards.study),
         "simulated": settings.cohorts[study.cohort].simulated,
+        "people": training_people(plan, wildcards.study),
     }
 
 

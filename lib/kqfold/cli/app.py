@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from kqfold.cli.classify import classify
+from kqfold.cli.curves import curves
 from kqfold.cli.fod import fod
 from kqfold.cli.reconstruct import reconstruct
 from kqfold.cli.run import PASS_THROUGH, run
@@ -15,7 +16,7 @@ from kqfold.cli.upsample import upsample
 from kqfold.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (reconstruct, fod, upsample, tracts, classify):
+for command in (reconstruct, fod, upsample, tracts, classify, curves):
     app.command()(command)
 app.command(context_settings=PASS_THROUGH)(run)
 

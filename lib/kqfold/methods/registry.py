@@ -23,6 +23,9 @@ METHODS = {
         "mvvs": "volterra:MVVSSphereConv",
         "mvc": "volterra:MVCSphereConv",
         "sphereconv": "volterra:SphereConvAlone",
+        "s2-unet": "s2unet:S2UNet",
+        "cnn-3d": "cnn3d:CNN3D",
+        "fod-net": "fodnet:FODNet",
     },
     "classify": {
         "logistic": "logistic:LogEuclideanLogistic",
@@ -61,6 +64,12 @@ def locate(task: str, method: str) -> str:
     raise ValueError(f"{method!r} is not a {task} method. Use one of {', '.join(METHODS[task])}, or module:Class")
 
 
+def split_run(name: str) -> tuple[str, str]:
+    """A method's first seed has its name, and the others names such as `mvvs+seed1`. This parts it from the suffix."""
+    match = re.fullmatch(r"(.+)(\+seed\d+)", name)
+    return (match[1], match[2]) if match else (name, "")
+
+
 class MethodSettings(Settings):
     """One row of a study's table. In a config it may be the method's name alone."""
 
@@ -76,6 +85,11 @@ class MethodSettings(Settings):
     learning_rate: PositiveFloat | None = None
     weight_decay: NonNegativeFloat | None = None
     schedule: Literal["cosine", "constant"] | None = None
+
+    def seeded(self, count: int) -> list[Self]:
+        """This method with its own seed, then with the next ones."""
+        seeds = range(self.seed + 1, self.seed + count)
+        return [self, *(self.model_copy(update={"name": f"{self.name}+seed{seed}", "seed": seed}) for seed in seeds)]
 
     @field_validator("start")
     @classmethod

@@ -1,9 +1,13 @@
 """A classification study's section of the report."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 from markupsafe import Markup
 
 from kqfold.metrics.classification import roc
+from kqfold.report.comparison import Comparison
 from kqfold.report.page import image, new_figure, render
 from kqfold.tasks.classify.confounds import compare_groups
 from kqfold.tasks.classify.predict import NOTICE
@@ -21,13 +25,25 @@ SUSPECT = 0.05  # a p-value under this draws a warning
 COLUMNS = 3  # of plots
 
 
-def classify_section(name: str, results: Results, simulated: tuple[bool, bool], tracts: Markup | None = None) -> Markup:
+def classify_section(
+    name: str,
+    runs: Results,
+    comparison: Comparison,
+    rows: Sequence[Mapping[str, Any]],
+    simulated: tuple[bool, bool],
+    tracts: Markup | None = None,
+) -> Markup:
     """`simulated` is said of the cohort and of the test cohort. `tracts` is the section on extraction."""
+    results = runs.by_method()
     study, about = results.study, results.dataset.about
     main, primary = study.splits[0], study.primary_name
     own = [person for person in results.people if not person.external]
     groups = compare_groups(results.dataset)
     drivers = {method: found for method in results.outcomes if (found := results.drivers(method))}
+    cells = {
+        scheme: {method: _score_row(results, method, scheme) for method in results.outcomes}
+        for scheme in results.schemes
+    }
     return render(
         "classify.html",
         name=name,
@@ -38,23 +54,13 @@ def classify_section(name: str, results: Results, simulated: tuple[bool, bool], 
         shape=results.dataset.shape,
         counts=[sum(person.patient is patient for person in own) for patient in (True, False)],
         main=SCHEMES[main],
-        headline=_score_row(results, primary, main),
-        tables={
-            SCHEMES[scheme]: [_score_row(results, method, scheme) for method in results.outcomes]
-            for scheme in results.schemes
-        },
-        costs=[
-            {
-                "method": method,
-                "weights": each["weights"].item(),
-                "ms a sample": 1e3 * each["seconds_per_sample"].item(),
-            }
-            for method, each in results.outcomes.items()
-        ],
+        headline=cells[main][primary],
+        tables={SCHEMES[scheme]: comparison.table(rows, scheme, ["auc"], "scan", cells[scheme]) for scheme in cells},
+        training=comparison.curves(),
         chance=[
             {"method": method} | dict(zip(("mean AUC", "highest AUC", "p"), chance.values(), strict=True))
             for method in results.outcomes
-            if (chance := results.by_chance(method))
+            if (chance := runs.by_chance(method))
         ],
         groups=[{"": each.name, "patients": each.patients, "controls": each.controls, "p": each.p} for each in groups],
         suspects=[each.name for each in groups if each.p < SUSPECT],

@@ -12,7 +12,8 @@ from kqfold.tasks.classify.dataset import Dataset
 from kqfold.tasks.classify.predict import training_facts
 from kqfold.tasks.classify.results import Results
 from kqfold.tasks.classify.settings import ClassifyStudy
-from kqfold.tasks.classify.validate import seconds_per_scan, train, validate
+from kqfold.tasks.classify.validate import time_per_scan, train, validate
+from kqfold.tasks.people import People, record
 from kqfold.training.model import read_description
 
 
@@ -23,6 +24,7 @@ def fit_method(
     outcomes_file: Path,
     model: Path,
     device: str = "cpu",
+    people: People | None = None,
 ) -> None:
     """Test the study's one method on every split, then train the final model on the whole cohort."""
     (settings,) = study.methods
@@ -32,8 +34,8 @@ def fit_method(
     outcomes = validate(dataset, study, settings, device)
     own = np.array([not member.external for member in dataset.members])
     classifier = train(dataset, settings, own, dataset.labels, device)
-    outcomes["weights"] = np.array([classifier.weight_count])
-    outcomes["seconds_per_sample"] = np.array([seconds_per_scan(classifier, dataset.inputs(classifier.reads))])
+    times = time_per_scan(classifier, dataset.inputs(classifier.reads))
+    outcomes |= {name: np.array([seconds]) for name, seconds in times.items()}
     main = study.splits[0]
     scores = Results(study, dataset, {settings.name: outcomes}).scores(settings.name, main)
     held_out = {name: dict(zip(("value", "low", "high"), each, strict=True)) for name, each in scores.items()}
@@ -42,6 +44,7 @@ def fit_method(
         **training_facts(dataset, own, classifier),
         least_coverage=study.least_coverage,
         simulated=simulated,
+        seen_people=record(people, settings.start, settings.epochs != 0),
         held_out={"split": main, **held_out},
     )
     with whole(outcomes_file) as scratch:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kqfold.files import write_text
 from kqfold.report.classify import classify_section
+from kqfold.report.comparison import Comparison
 from kqfold.report.tracts import tracts_section
 from kqfold.tables import write_table
 from kqfold.tasks.classify.results import Results
@@ -20,16 +21,19 @@ def summarise_classify(
     simulated: tuple[bool, bool],
     dataset: Path,
     outcomes: Mapping[str, Path],
+    models: Mapping[str, Path],
     tracts: Mapping[str, Path],
     metrics: Path,
     drivers: Path,
     section: Path,
 ) -> None:
     """`simulated` is said of the study's cohort and of its test cohort. `tracts` are the scans' folders, by name."""
-    results = Results.read(study, dataset, outcomes)
+    results, comparison = Results.read(study, dataset, outcomes), Comparison(study, models)
+    rows = [*results.rows(), *comparison.cost_rows(study.splits[0])]
     origin = {"data": "simulated" if simulated[1] else "real"}
-    rows = (row | origin if row["condition"] == "external" else row for row in results.rows())
-    write_metrics(metrics, name, simulated[0], rows)
-    write_table(drivers, results.driver_rows(), ("method", "tract", "position", "share"))
+    write_metrics(
+        metrics, name, simulated[0], (row | origin if row["condition"] == "external" else row for row in rows)
+    )
+    write_table(drivers, results.by_method().driver_rows(), ("method", "tract", "position", "share"))
     extraction = tracts_section(tracts, f"{name}: tracts", OVERLAYS) if tracts else None
-    write_text(section, classify_section(name, results, simulated, extraction))
+    write_text(section, classify_section(name, results, comparison, rows, simulated, extraction))

@@ -11,7 +11,9 @@ from kqfold.methods.fod.base import FodMethod
 from kqfold.methods.fod.short import ShortScan
 from kqfold.methods.registry import MethodSettings
 from kqfold.physics.responses import Responses
+from kqfold.stages.train import Lessons, train_and_save
 from kqfold.tasks.fod.batches import VALIDATION_PATCHES, Batches, Example
+from kqfold.tasks.people import People
 
 
 def train_fod(
@@ -25,37 +27,25 @@ def train_fod(
     device: str,
     checkpoint: tuple[Path, str],
     out: Path,
+    people: People | None = None,
 ) -> None:
-    """Write a model folder, with the group's responses if it used them. A classical method's has no weights.
-
-    `checkpoint` is a file, and a key that changes whenever the data, settings or code do.
-    """
-    method = FodMethod.build(settings, device)
+    """Write a model folder, with the group's responses if it used them. A classical method's has no weights."""
+    shape = FodMethod.find(settings.method).shape_for(ShortScan.read(training[0][0]))
+    method = FodMethod.build(settings, device, **shape)
     # A few scans say what the cohort is like, and opening all would hold too many files.
     trained_on = suitability.describe([ShortScan.read(short) for short, _ in training[:15]])
     method.facts["trained_on"] = trained_on | {"scans": len(training), "simulated": simulated}
-    history = []
-    if method.network is not None:
-        from kqfold.training.checkpoint import Checkpoint
-        from kqfold.training.loop import fit
 
+    def lessons() -> Lessons:
         for short, _ in (*training, *validation):
             with about(short):
                 method.check(ShortScan.read(short))
         batches = Batches(method, training, patches, fixed)
+        if not settings.start:
+            method.calibrate(batches(np.random.default_rng(0)))
         held_out = Batches(method, validation, 1 if fixed else VALIDATION_PATCHES, fixed)
-        same_each_time = (lambda: held_out(np.random.default_rng(0))) if validation else None
-        history = fit(
-            method.network,
-            method.recipe,
-            batches,
-            batches.steps,
-            same_each_time,
-            Checkpoint(*checkpoint),
-            settings.name,
-        )
-        method.facts["recipe"] = method.recipe
+        return Lessons(batches, batches.steps, held_out if validation else None)
+
+    train_and_save(method, lessons, people, checkpoint, out)
     if responses:
         Responses.read(responses).write(out)
-    method.save(out, history=history)
-    checkpoint[0].unlink(missing_ok=True)

@@ -1,15 +1,16 @@
 """The settings that all studies share, and the split of a cohort."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeInt, ValidationInfo, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, StringConstraints, ValidationInfo, field_validator, model_validator
 
 from kqfold.errors import InputError
-from kqfold.methods.registry import MethodSettings, locate
+from kqfold.methods.registry import CLASSICAL, MethodSettings, locate
 from kqfold.settings import Name, Settings
 from kqfold.sources.base import Entry
+from kqfold.tasks.scores import Score
 
 Part = Literal["train", "validation", "test"]
 Amount = Annotated[float, Field(ge=0)]  # a number of subjects, or below 1 a share of them
@@ -22,14 +23,25 @@ def unique(names: Sequence[str], what: str) -> None:
         raise ValueError(f"two {what} are called {doubled[0]!r}")
 
 
+class Published(Settings):
+    """Others' figures, which the report prints beside the study's own. They are text, such as `0.66 ± 0.01`."""
+
+    source: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
+    figures: dict[str, dict[str, dict[str, Annotated[str, Field(max_length=40)]]]]  # by table, metric and method
+
+
 class Study(Settings):
     """A subclass narrows `task` to its own name."""
 
     baselines: ClassVar[tuple[str, ...]] = ()  # methods that head every table of the task
+    untrained: ClassVar[tuple[str, ...]] = CLASSICAL  # methods that a seed does not change
+    scores: ClassVar[Mapping[str, Score]] = {}  # the metrics that the report may show, in its order
 
     task: str
     cohort: Name
     methods: tuple[MethodSettings, ...] = Field(min_length=1)
+    seeds: int = Field(1, ge=1, le=100)  # each network is trained so many times
+    published: Published | None = None
 
     @field_validator("methods")
     @classmethod
@@ -40,6 +52,18 @@ class Study(Settings):
         named = {method.name for method in methods}
         return (*(MethodSettings.model_validate(name) for name in cls.baselines if name not in named), *methods)
 
+    @model_validator(mode="after")
+    def _names_fit(self) -> Self:
+        unique([run.name for run in self.runs], "methods or their seeds")
+        names = [method.name for method in self.methods]
+        for table, columns in self.published.figures.items() if self.published else ():
+            keys = [("table", table, self.tables), *(("score", metric, list(self.scores)) for metric in columns)]
+            keys += [("method", method, names) for column in columns.values() for method in column]
+            for kind, key, known in keys:
+                if key not in known:
+                    raise ValueError(f"published.figures names the {kind} {key!r}. Use one of {', '.join(known)}")
+        return self
+
     @property
     def cohorts(self) -> list[str]:
         return [self.cohort]
@@ -49,8 +73,21 @@ class Study(Settings):
         """Each method is trained once for each of these. They name folders under `models`."""
         return ["all"]
 
+    @property
+    def tables(self) -> list[str]:
+        """The conditions in metrics.tsv that the report has a table for."""
+        return self.conditions
+
+    @property
+    def runs(self) -> list[MethodSettings]:
+        """Each method with each of its seeds. A run has a model folder and rows in metrics.tsv, under its name."""
+        return [run for method in self.methods for run in self.seeded(method)]
+
+    def seeded(self, method: MethodSettings) -> list[MethodSettings]:
+        return method.seeded(1 if method.method in self.untrained or method.epochs == 0 else self.seeds)
+
     def method(self, name: str) -> MethodSettings:
-        return next(method for method in self.methods if method.name == name)
+        return next(run for run in self.runs if run.name == name)
 
 
 class Split(Settings):

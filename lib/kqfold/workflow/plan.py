@@ -10,10 +10,11 @@ from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.registry import UNTRAINED, locate
 from kqfold.provenance import read_json, sidecar_of
-from kqfold.sources.base import Cohort, Entry
+from kqfold.sources.base import Entry
 from kqfold.stages.surveyed import Surveyed
 from kqfold.tables import some
 from kqfold.tasks.base import Part, SplitStudy
+from kqfold.tasks.people import People
 from kqfold.training.model import read_description
 from kqfold.workflow.needs import paths_in
 
@@ -59,14 +60,6 @@ def inputs_of(args: object) -> list[str]:
         files = sorted(str(file) for file in Path(path).glob("[!.]*") if file.is_file()) if is_users_folder else []
         inputs += files or [path]
     return list(dict.fromkeys(inputs))
-
-
-def _population(cohort: Cohort) -> object:
-    """What gives a cohort's IDs their meaning. Where two cohorts share it, the same ID is the same person."""
-    if cohort.source in ("hcp", "mdt"):
-        return cohort.source
-    places = (getattr(cohort, key, None) for key in ("folder", "table", "nodes"))
-    return next((place.resolve() for place in places if place), None)
 
 
 def _each(section: str, names: Iterable[str], make: Callable[[str], T]) -> dict[str, T]:
@@ -145,16 +138,15 @@ class Plan:
             pair = cohorts[0], other
             first, second = ({self.raw(name, scan).files.dwi.resolve() for scan in self.images(name)} for name in pair)
             shared = sorted(map(str, first & second))
-            ours, theirs = (_population(self.config.cohorts[name]) for name in pair)
-            if not shared and ours and ours == theirs:
-                shared = sorted(self._people(pair[0]) & self._people(other))
+            ours, theirs = (self.people(name).digests() for name in pair)
+            shared = shared or [person for key, person in ours.items() if key in theirs]
             if shared:
                 raise InputError(
                     f"{some(shared)} is in both the training cohort and a test cohort. Take it out of one."
                 )
 
-    def _people(self, cohort: str) -> set[str]:
-        return {name for entry in self.scans[cohort].values() for name in (f"subject {entry.subject}", entry.family)}
+    def people(self, cohort: str) -> People:
+        return People.of(cohort, self.config.cohorts[cohort], self.scans[cohort].values())
 
     def _list(self, cohort: str, offline: bool) -> dict[str, Entry]:
         entries = self.config.cohorts[cohort].entries(self.source_folder(cohort), offline)
@@ -194,7 +186,7 @@ class Plan:
             return Applied("fod", model, None)
         study_name, *words = model.split("/")
         if study := self.config.studies.get(study_name):
-            known = [[condition, method.name] for condition in study.conditions for method in study.methods]
+            known = [[condition, run.name] for condition in study.conditions for run in study.runs]
             words = [*study.conditions, *words] if len(words) == len(study.conditions) == 1 else words
             if words not in known:
                 choices = ", ".join("/".join([study_name, *pair]) for pair in known)

@@ -7,9 +7,10 @@ import pytest
 
 from kqfold.errors import InputError
 from kqfold.provenance import read_json, write_json
-from kqfold.report.classify import classify_section
 from kqfold.stages.classify import classify_extracted
 from kqfold.stages.classify_fit import fit_method
+from kqfold.stages.classify_summarise import summarise_classify
+from kqfold.tables import read_table
 from kqfold.tasks.classify.extracted import Extraction
 from kqfold.tasks.classify.gather import gather
 from kqfold.tasks.classify.predict import load_model, predict
@@ -28,11 +29,16 @@ def trained(tmp_path_factory, make_scans, make_study):
     for method in study.compared([scan.entry for scan in scans]):
         outcomes[method.name] = folder / f"{method.name}.safetensors"
         fit_method(study.narrowed(method), folder / "dataset", False, outcomes[method.name], folder / method.name)
-    return folder, Results.read(study, folder / "dataset", outcomes)
+    models, outs = (
+        {name: folder / name for name in outcomes},
+        [folder / name for name in ("metrics", "drivers", "section")],
+    )
+    summarise_classify("study", study, (False, False), folder / "dataset", outcomes, models, {}, *outs)
+    return folder, read_table(folder / "metrics")
 
 
 def test_the_section_keeps_labels_as_text_and_warns_of_the_confound(trained):
-    section = classify_section("study", trained[1], simulated=(False, False))
+    section = (trained[0] / "section").read_text(encoding="utf-8")
     assert "&lt;b&gt;ill&lt;/b&gt;" in section
     assert "<b>" not in section
     for words in ("For research only", "The groups differ in age", "age alone tell", "<td>b</td>", "shuffled 3 times"):
@@ -40,7 +46,7 @@ def test_the_section_keeps_labels_as_text_and_warns_of_the_confound(trained):
 
 
 def test_the_table_has_every_score_and_person(trained):
-    rows = [row for row in trained[1].rows() if (row["condition"], row["method"]) == ("cv", "covariates")]
+    rows = [row for row in trained[1] if (row["condition"], row["method"]) == ("cv", "covariates")]
     assert sum(row["metric"] == "log_odds" for row in rows) == 24
     wanted = {"accuracy_low", "auc", "auc_gain_high", "sensitivity", "specificity", "weights", "seconds_per_sample"}
     assert wanted <= {row["metric"] for row in rows}

@@ -1,30 +1,44 @@
 """From each method's held-out decisions to a study's scores."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from safetensors.numpy import load_file
 
+from kqfold.methods.registry import split_run
 from kqfold.metrics import classification as metrics
 from kqfold.tasks.classify.dataset import Dataset, Member, people
 from kqfold.tasks.classify.settings import BASELINE, ClassifyStudy
-from kqfold.tasks.scores import POOLED
+from kqfold.tasks.scores import POOLED, metric_rows
 
 Estimate = tuple[float, float, float]  # with the ends of its interval
+TIMES = "seconds_per_sample", "processor_seconds_per_sample"
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
     study: ClassifyStudy
     dataset: Dataset
-    outcomes: Mapping[str, Mapping[str, np.ndarray]]  # by method, as `validate` gives them, with weights and seconds
+    outcomes: Mapping[str, Mapping[str, np.ndarray]]  # by run, as `validate` gives them, with the TIMES
 
     @classmethod
     def read(cls, study: ClassifyStudy, dataset: Path, outcomes: Mapping[str, Path]) -> Self:
         return cls(study, Dataset.read(dataset), {name: load_file(path) for name, path in outcomes.items()})
+
+    def by_method(self) -> Self:
+        """With each method's seeds joined as further repeats, so that its scores are their means."""
+        seeds: dict[str, list[Mapping[str, np.ndarray]]] = {}
+        for run, outcome in self.outcomes.items():
+            seeds.setdefault(split_run(run)[0], []).append(outcome)
+        joined = {
+            method: {scheme: np.concatenate([outcome[scheme] for outcome in each]) for scheme in self.schemes}
+            | {"shares": np.mean([outcome["shares"] for outcome in each], 0)}
+            for method, each in seeds.items()
+        }
+        return replace(self, outcomes=joined)
 
     @property
     def people(self) -> list[Member]:
@@ -83,13 +97,10 @@ class Results:
                     pooled |= zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True)
                 if scheme == main:
                     pooled |= self.by_chance(method)
-                    pooled |= {name: outcome[name].item() for name in ("weights", "seconds_per_sample")}
-                shared = {"condition": scheme, "method": method}
-                for name, value in pooled.items():
-                    yield shared | {"subject": POOLED, "metric": name, "value": value}
+                yield from metric_rows(scheme, method, POOLED, pooled | {name: outcome[name].item() for name in TIMES})
                 for person, log_odds in zip(self.people, outcome[scheme].mean(0).tolist(), strict=True):
                     if np.isfinite(log_odds):
-                        yield shared | {"subject": person.subject, "metric": "log_odds", "value": log_odds}
+                        yield from metric_rows(scheme, method, person.subject, {"log_odds": log_odds})
 
     def driver_rows(self) -> Iterator[dict[str, Any]]:
         """The rows of drivers.tsv."""

@@ -1,7 +1,7 @@
 """The settings of a study that tells patients from controls."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
@@ -12,6 +12,7 @@ from kqfold.sources.base import Entry
 from kqfold.tables import column_name
 from kqfold.tasks.base import Study, unique
 from kqfold.tasks.classify.labels import choose_covariates, read_labels
+from kqfold.tasks.scores import Score
 from kqfold.tracts.settings import Atlas
 
 Scheme = Literal["cv", "60/40", "90/10", "sites"]
@@ -19,6 +20,13 @@ BASELINE, COVARIATES = "logistic", "covariates"
 
 
 class ClassifyStudy(Study):
+    scores: ClassVar = {
+        "accuracy": Score("accuracy", 2, higher_is_better=True),
+        "auc": Score("AUC", 2, higher_is_better=True),
+        "sensitivity": Score("sensitivity", 2, higher_is_better=True),
+        "specificity": Score("specificity", 2, higher_is_better=True),
+    }
+
     task: Literal["classify"]
     test_cohort: Name | None = None  # scored once, by models trained on all of `cohort`
     label: str = "group"  # the subject table's column
@@ -83,20 +91,25 @@ class ClassifyStudy(Study):
     def schemes(self) -> tuple[str, ...]:
         return (*self.splits, "external") if self.test_cohort else self.splits
 
+    @property
+    def tables(self) -> list[str]:
+        return list(self.schemes)
+
     def narrowed(self, method: MethodSettings | None = None) -> Self:
-        """With only what concerns one method, or none, so that adding a method to the config reruns no other."""
+        """With only what concerns one run, or none, so that adding a method to the config reruns no other."""
         shuffles = self.shuffles if method and method.name in (self.primary_name, BASELINE) else 0
-        return self.model_copy(update={"methods": (method,) if method else (), "primary": None, "shuffles": shuffles})
+        dropped = {"primary": None, "seeds": 1, "published": None}
+        return self.model_copy(update={"methods": (method,) if method else (), "shuffles": shuffles, **dropped})
 
     def chosen_covariates(self, entries: Sequence[Entry]) -> list[str]:
         return [name for name in choose_covariates(entries, self.covariates) if name != self.label]
 
     def compared(self, entries: Sequence[Entry]) -> list[MethodSettings]:
-        """The methods, with the covariates baseline if the cohort has covariates. Refuses a cohort that won't do."""
+        """The runs, with the covariates baseline if the cohort has covariates. Refuses a cohort that won't do."""
         labels = read_labels(entries, self.label, self.patients, self.controls)
         fewest = min(sum(labels.of.values()), len(labels.of) - sum(labels.of.values()))
         if fewest < 3:
             raise InputError(f"One group has {fewest} subjects, and a split needs at least 3 of each. Add subjects.")
         if self.chosen_covariates(entries) and all(method.name != COVARIATES for method in self.methods):
-            return [*self.methods, MethodSettings.model_validate(COVARIATES)]
-        return list(self.methods)
+            return [*self.runs, MethodSettings.model_validate(COVARIATES)]
+        return self.runs

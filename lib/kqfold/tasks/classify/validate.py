@@ -1,10 +1,10 @@
 """Train and test one method on every split of a study."""
 
-import time
 from collections.abc import Sequence
 
 import numpy as np
 
+from kqfold.clock import Stopwatch
 from kqfold.methods.classify.base import Classifier
 from kqfold.methods.registry import MethodSettings
 from kqfold.metrics.classification import auc
@@ -65,9 +65,9 @@ def validate(
     return result | {"shuffled": np.array(by_chance)}
 
 
-def seconds_per_scan(classifier: Classifier, inputs: np.ndarray) -> float:
+def time_per_scan(classifier: Classifier, inputs: np.ndarray) -> dict[str, float]:
     """Of prediction from profiles, once the kernels are loaded."""
     classifier.predict(inputs[:1])
-    start = time.perf_counter()
+    watch = Stopwatch()
     classifier.predict(inputs)
-    return (time.perf_counter() - start) / len(inputs)
+    return watch.per_sample(len(inputs))

@@ -1,0 +1,36 @@
+"""The training curves of a finished study, as a picture."""
+
+from pathlib import Path
+
+from kqfold.errors import InputError
+from kqfold.files import check_folder, whole
+from kqfold.report.curves import draw_curves
+from kqfold.tables import read_table
+from kqfold.tasks.trained import Run, read_runs
+
+FORMATS = (".png", ".svg", ".pdf")
+
+
+def write_curves(study: Path, out: Path) -> None:
+    """`study` is its folder under results/studies. Only the methods in its metrics.tsv are drawn."""
+    study, out = Path(study), Path(out)
+    if out.suffix.lower() not in FORMATS or out.is_dir():
+        raise InputError(f"{out} must be a file whose name ends in {', '.join(FORMATS)}. Choose another.")
+    check_folder(out.parent)
+    if not ((study / "models").is_dir() and (study / "metrics.tsv").is_file()):
+        raise InputError(f"{study} is not a finished study. Name a folder results/studies/<study> with a metrics.tsv.")
+    rows = read_table(study / "metrics.tsv")
+    scored = dict.fromkeys((row.get("condition"), row.get("method")) for row in rows if row.get("metric") == "weights")
+    # A study that trains once has the one folder `all`, whatever it is scored under.
+    models: dict[str, dict[str, Path]] = {}
+    for condition, method in scored:
+        folder = "all" if (study / "models" / "all").is_dir() else str(condition)
+        models.setdefault(folder, {})[str(method)] = study / "models" / folder / str(method)
+    panels: dict[str, list[Run]] = {}
+    for condition, folders in models.items():
+        for runs in read_runs(folders).values():
+            panels[runs[0].label + (f", {condition}" if len(models) > 1 else "")] = runs
+    if not (figure := draw_curves(panels)):
+        raise InputError(f"{study} trained no network, so it has no curves.")
+    with whole(out) as scratch:
+        figure.savefig(scratch, dpi=100)

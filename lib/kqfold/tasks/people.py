@@ -1,0 +1,46 @@
+"""Whom a model has seen. Its folder records digests, so that it can be shared without a list of IDs."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from kqfold.sources.base import Cohort, Entry
+from kqfold.training.model import read_description
+
+
+@dataclass(frozen=True)
+class People:
+    """Where two cohorts have the same population, the same ID is the same person."""
+
+    population: (
+        str  # a source's name, or `file:` and a path as the config has it, so that moving a run retrains nothing
+    )
+    names: tuple[str, ...]  # of the subjects and their families
+
+    @classmethod
+    def of(cls, name: str, cohort: Cohort, entries: Iterable[Entry]) -> Self:
+        place = next(filter(None, (getattr(cohort, key, None) for key in ("folder", "table", "nodes"))), None)
+        if cohort.simulated:
+            population = f"simulated {name} {getattr(cohort, 'seed', 0)}"
+        else:
+            population = cohort.source if cohort.source in ("hcp", "mdt") else f"file:{place}"
+        names = {each for entry in entries for each in (f"subject {entry.subject}", entry.family)}
+        return cls(population, tuple(sorted(names)))
+
+    def digests(self) -> dict[str, str]:
+        """Each name by its digest."""
+        kind, _, place = self.population.partition("file:")
+        population = kind or Path(place).resolve()
+        return {hashlib.sha256(f"{population}\0{name}".encode()).hexdigest()[:16]: name for name in self.names}
+
+
+def seen_by(model: Path) -> set[str]:
+    """The digests in a model folder. Shipped weights and older models have none."""
+    return set(read_description(model).get("facts", {}).get("seen_people", ()))
+
+
+def record(people: People | None, start: Path | None, trained: bool = True) -> list[str]:
+    """What a model folder keeps: those whom it trained or validated on, and those whom its first weights had."""
+    return sorted({*(people.digests() if people and trained else ()), *(seen_by(start) if start else ())})

@@ -1,0 +1,40 @@
+"""When a training has converged, and which methods a table may put in order."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+Verdict = Literal["converged", "too few epochs", "did not learn", "not converged"]
+History = Sequence[Mapping[str, Any]]
+
+FEWEST_EPOCHS = 6
+TOLERANCE = 0.02
+
+
+def verdict(history: History, warm: bool = False) -> Verdict:
+    """Whether the last third of the epochs still mattered. Weights that were `warm` may have had nothing to learn."""
+    if len(history) < FEWEST_EPOCHS:
+        return "too few epochs"
+    sixths = np.array_split([epoch["training"] for epoch in history], 6)
+    first, earlier, last = history[0]["training"], sixths[3].mean(), sixths[5].mean()
+    if not warm and first - last < TOLERANCE * abs(first):
+        return "did not learn"
+    if history[0]["validation"] is None:
+        # The last weights are kept. A training loss can tend to zero, so it is judged against where it began.
+        change, scale = abs(earlier - last), first
+    else:
+        losses = [epoch["validation"] for epoch in history]
+        change, scale = min(losses[: len(losses) - len(losses) // 3]) - min(losses), min(losses)
+    return "converged" if change <= TOLERANCE * abs(scale) else "not converged"
+
+
+def places(scores: Mapping[str, Sequence[float]], higher_is_better: bool) -> dict[str, tuple[int, int]]:
+    """Each method's best and worst possible place, from its score with each seed.
+
+    One is ahead of another only if their means lie further apart than the seeds of either do.
+    """
+    means = np.array([np.mean(values) for values in scores.values()]) * (1 if higher_is_better else -1)
+    spreads = np.array([np.ptp(values) for values in scores.values()])
+    ahead = means[:, None] - means > np.maximum(spreads[:, None], spreads)
+    return {name: (1 + int(ahead[:, at].sum()), len(scores) - int(ahead[at].sum())) for at, name in enumerate(scores)}
