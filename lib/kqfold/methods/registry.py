@@ -35,6 +35,8 @@ METHODS = {
         "tangent-net": "tangent_net:TangentNet",
         "dti-manifoldnet": "dti_manifoldnet:DTIManifoldNet",
         "odf-manifoldnet": "odf_manifoldnet:ODFManifoldNet",
+        "resnet-34": "resnet:ResNet34",
+        "capsulenet": "capsulenet:CapsuleNet",
     },
     "upsample": {
         "lowres": "classical:Lowres",
@@ -44,6 +46,10 @@ METHODS = {
         "pccnn-bv": "pccnn:PCCNNBv",
         "pccnn-sp": "pccnn:PCCNNSp",
         "pccnn-bv-sp": "pccnn:PCCNNBvSp",
+        "rcnn": "rcnn:RCNN",
+        "qspace-cgan": "qspace_cgan:QSpaceCGAN",
+        "sr-q-dl": "sr_q_dl:SRqDL",
+        "fod-net": "fodnet:FODNet",
     },
 }
 

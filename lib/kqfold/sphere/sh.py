@@ -40,6 +40,12 @@ def basis(directions: np.ndarray, lmax: int = LMAX) -> np.ndarray:
     return np.ascontiguousarray(np.moveaxis(values, 0, -1))
 
 
+def fit(directions: np.ndarray, smoothness: float) -> np.ndarray:
+    """(45, Q): takes values at Q directions to a series, under a Laplace-Beltrami penalty that spares the mean."""
+    measured, degree = basis(directions), degrees()
+    return np.linalg.solve(measured.T @ measured + np.diag(smoothness * (degree * (degree + 1.0)) ** 2), measured.T)
+
+
 def rotation(turn: np.ndarray, lmax: int = LMAX) -> np.ndarray:
     """The matrix that turns a series as the orthogonal (3, 3) `turn` turns vectors."""
     points = np.random.default_rng(0).normal(size=(4 * len(degrees(lmax)), 3))

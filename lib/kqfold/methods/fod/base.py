@@ -1,7 +1,8 @@
 """What a method of the FOD task does."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from kqfold.methods.base import Method
 from kqfold.methods.fod import suitability
 from kqfold.methods.fod.patch import Patch
 from kqfold.methods.fod.short import ShortScan
+from kqfold.methods.registry import MethodSettings
+from kqfold.training.model import read_description
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,18 @@ class Estimate:
 class FodMethod(Method):
     task = "fod"
     whole_slices: ClassVar[bool] = False  # train on whole slices, as a method that works in k-space must
+
+    @classmethod
+    def shape_for(cls, short: ShortScan) -> dict[str, Any]:
+        """Keywords for the constructor that a training scan decides, such as the number of shells."""
+        return {}
+
+    @classmethod
+    def check_settings(cls, settings: MethodSettings, device: str) -> None:
+        cls.build(settings, device, **(read_description(settings.start)["shape"] if settings.start else {}))
+
+    def calibrate(self, batches: Iterable[Mapping[str, np.ndarray]]) -> None:
+        """Take statistics from one epoch of training batches, before a fresh network is trained."""
 
     def predict(self, short: ShortScan) -> np.ndarray:
         """(V, 47) normalised coefficients of the mask's voxels: a non-negative FOD, GM and CSF."""

@@ -47,6 +47,11 @@ class ShortScan:
         """(V,) gain times bias: the signal is about `field` times the forward model of normalised tissues."""
         return self._csd[1]
 
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """(X, Y, Z) each voxel's row in `scan.signal`, or -1 outside the mask."""
+        return self.scan.unmask(np.arange(1, len(self.scan.signal) + 1, dtype=np.int32)) - 1
+
     def write(self, folder: Path) -> None:
         scan, sampling = self.scan, self.sampling
         self.responses.write(folder)

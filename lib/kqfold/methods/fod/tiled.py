@@ -13,6 +13,21 @@ from kqfold.sphere import healpix, sh
 from kqfold.training.network import Batch, Network
 
 TILE = 32
+CHUNK = 2**15  # voxels made valid at once
+MOST_TISSUE = 3.0  # full voxels; CSD of few directions runs wild in the odd voxel
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (weights * values).sum() / (weights.sum() + 1e-6)
+
+
+def make_valid(tissues: np.ndarray) -> np.ndarray:
+    """Replace each FOD of (V, 47) tissues, in place, by the nearest non-negative one, given the density it had."""
+    for start in range(0, len(tissues), CHUNK):
+        fods = tissues[start : start + CHUNK, : sh.COEFFICIENTS]
+        nearest = nonnegative(fods)
+        fods[:] = nearest * (fods[:, :1].clip(0) / nearest[:, :1].clip(1e-12))
+    return tissues
 
 
 class GridNetwork(Network):
@@ -31,8 +46,7 @@ class GridNetwork(Network):
         target, mask = batch["target"], batch["mask"]
         fod_error = 4 * torch.pi * (amplitudes - target[..., : sh.COEFFICIENTS] @ self.basis).square().mean(-1)
         tissue_error = (isotropic - target[..., sh.COEFFICIENTS :]).square().sum(-1)
-        total = (batch["fa"] * fod_error).sum() / (batch["fa"].sum() + 1e-6)
-        return (total + (mask * tissue_error).sum() / (mask.sum() + 1e-6)) / FULL_VOXEL**2
+        return (weighted_mean(fod_error, batch["fa"]) + weighted_mean(tissue_error, mask)) / FULL_VOXEL**2
 
 
 class TiledMethod(FodMethod):
@@ -49,8 +63,4 @@ class TiledMethod(FodMethod):
                     batch = self.network.place({key: value[None] for key, value in self.inputs(short, wide).items()})
                     amplitudes, isotropic = self.network(batch)
                     tile.view(dense)[:] = torch.cat([amplitudes @ to_sh, isotropic], -1)[0][inner].cpu().numpy()
-        tissues = dense[mask]
-        # Cutting the series at lmax 8 rings below zero. The nearest valid FOD is given the network's density.
-        fods = nonnegative(tissues[:, : sh.COEFFICIENTS])
-        tissues[:, : sh.COEFFICIENTS] = fods * (tissues[:, :1].clip(0) / fods[:, :1].clip(1e-12))
-        return tissues
+        return make_valid(dense[mask])  # cutting the series at lmax 8 rings below zero
