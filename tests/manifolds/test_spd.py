@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from kqfold.layers.volterra import MVVS
 from kqfold.layers.wfm import WeightedMean
-from kqfold.manifolds import spd_planes
+from kqfold.manifolds.compiled import portable
 from kqfold.manifolds.spd import SPD
 from kqfold.manifolds.spd_formulas import frechet_mean
 from kqfold.methods.classify.mvc_net import VolterraNetwork
@@ -101,6 +101,6 @@ def test_the_tensor_operations_for_other_devices_match_the_compiled_kernels(monk
         return output, *torch.autograd.grad(output.sum(), [inputs, *network.parameters()])
 
     compiled = run()
-    monkeypatch.setattr(spd_planes, "is_compiled", lambda tensor: False)
     monkeypatch.setattr(torch.Tensor, "numpy", None)  # as on a GPU
-    torch.testing.assert_close(run(), compiled)
+    with portable():
+        torch.testing.assert_close(run(), compiled)

@@ -6,7 +6,11 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from kqfold.layers.volterra_compiled import volterra
+from kqfold.layers.volterra_kernels import Layer
 from kqfold.manifolds.base import Manifold
+from kqfold.manifolds.compiled import is_compiled
+from kqfold.manifolds.sphere import MEAN_STEPS, Sphere
 
 Anchor = Literal["mean", "centre"]
 
@@ -26,14 +30,20 @@ def window_indices(shape: tuple[int, ...], kernel: tuple[int, ...], pad: bool, d
     return flat.flatten(rank)
 
 
+def _window_voxels(field: Tensor, kernel: tuple[int, ...], pad: bool) -> Tensor:
+    """(batch, *output shape, window size) positions among the voxels of the whole batch."""
+    space = field.shape[1 : len(kernel) + 1]
+    indices = window_indices(space, kernel, pad, field.device)
+    starts = torch.arange(len(field), device=field.device) * math.prod(space)
+    return starts.view(-1, *[1] * indices.ndim) + indices
+
+
 def windows(field: Tensor, kernel: tuple[int, ...], pad: bool) -> Tensor:
     """(batch, *space, channel, *point) -> (batch, *space, window x channel, *point), channel fastest."""
-    rank = len(kernel)
-    indices = window_indices(field.shape[1 : rank + 1], kernel, pad, field.device)
+    rank, voxels = len(kernel), _window_voxels(field, kernel, pad)
     # Selecting along the first axis copies whole rows, forward and backward.
-    starts = torch.arange(len(field), device=field.device) * math.prod(field.shape[1 : rank + 1])
-    gathered = field.flatten(0, rank).index_select(0, (starts[:, None] + indices.flatten()).flatten())
-    return gathered.view(len(field), *indices.shape[:-1], -1, *field.shape[rank + 2 :])
+    gathered = field.flatten(0, rank).index_select(0, voxels.flatten())
+    return gathered.view(*voxels.shape[:-1], -1, *field.shape[rank + 2 :])
 
 
 def trelu(manifold: Manifold, anchor: Tensor, tangent: Tensor) -> Tensor:
@@ -49,6 +59,7 @@ class MVC(nn.Module):
     """
 
     sums = 1
+    gain = 0.0
 
     def __init__(
         self,
@@ -70,17 +81,26 @@ class MVC(nn.Module):
         self.centre = self.centre * in_channels + in_channels // 2
         self.weight = nn.Parameter(torch.randn(self.sums, out_channels, members) / math.sqrt(members))
 
-    def combine(self, anchor: Tensor, sums: tuple[Tensor, ...]) -> Tensor:
-        return sums[0]
-
     def forward(self, field: Tensor) -> Tensor:
+        if type(self.manifold) is Sphere and is_compiled(field):
+            return self._compiled(field)
         axis = -self.manifold.ndim - 1
         points = windows(field, self.kernel, self.pad)
         anchor = self.manifold.mean(points) if self.anchor == "mean" else points.select(axis, self.centre)
-        sums = self.manifold.weighted_logs(anchor, points, self.weight.flatten(0, 1))
+        tangent, *factors = self.manifold.weighted_logs(anchor, points, self.weight.flatten(0, 1)).chunk(
+            self.sums, axis
+        )
         anchor = anchor.unsqueeze(axis)
-        tangent = self.combine(anchor, sums.chunk(self.sums, axis))
+        if factors:
+            tangent = torch.add(tangent, self.manifold.project(anchor, factors[0] * factors[1]), alpha=self.gain)
         return trelu(self.manifold, anchor, tangent) if self.activation else self.manifold.exp(anchor, tangent)
+
+    def _compiled(self, field: Tensor) -> Tensor:
+        voxels = _window_voxels(field, self.kernel, self.pad)
+        steps = MEAN_STEPS[field.dtype] if self.anchor == "mean" else 0
+        layer = Layer(self.weight.shape[1], float(self.gain), bool(self.activation), self.centre, steps)
+        out = volterra(field.flatten(0, -3), voxels.flatten(0, -2), self.weight.flatten(0, 1), layer)
+        return out.unflatten(0, voxels.shape[:-1])
 
 
 class MVVS(MVC):
@@ -96,6 +116,3 @@ class MVVS(MVC):
         self.gain = gain
         with torch.no_grad():
             self.weight[2] = 0  # starts as an MVC; were both factors zero, neither would get a gradient
-
-    def combine(self, anchor: Tensor, sums: tuple[Tensor, ...]) -> Tensor:
-        return torch.add(sums[0], self.manifold.project(anchor, sums[1] * sums[2]), alpha=self.gain)

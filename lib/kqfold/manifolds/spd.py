@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from kqfold.manifolds import lanes, spd_formulas, spd_planes
+from kqfold.manifolds import lanes, spd_formulas
 from kqfold.manifolds.base import Manifold
+from kqfold.manifolds.compiled import is_compiled
 from kqfold.manifolds.lanes import Formula
 from kqfold.manifolds.spd_planes import matrices_of, planes_of
 
@@ -17,7 +18,7 @@ LAST_STEP = {torch.float32: 0.03, torch.float64: 1e-7}
 
 def _evaluate(formula: Formula, *arrays: Tensor) -> tuple[Tensor, Tensor]:
     """`lanes.evaluate` for tensors. Off the CPU the formula runs as it is written, as elementwise operations."""
-    if spd_planes.is_compiled(arrays[0]):
+    if is_compiled(arrays[0]):
         kept, summed = lanes.evaluate(formula, *(array.detach().numpy() for array in arrays))
         return torch.from_numpy(kept), torch.from_numpy(summed)
     results = formula.function([plane for array in arrays for plane in array.unbind(1)])

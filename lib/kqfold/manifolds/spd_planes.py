@@ -11,6 +11,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from kqfold.manifolds.compiled import is_compiled
 from kqfold.manifolds.spd_algebra import ENTRIES
 from kqfold.manifolds.spd_formulas import COLUMNS, ROWS
 
@@ -43,11 +44,6 @@ def _unpack(planes: np.ndarray, factor: Any) -> np.ndarray:
                 entries[g, n, 2] = entries[g, n, 6] = factor * planes[n, 4, g]
                 entries[g, n, 5] = entries[g, n, 7] = factor * planes[n, 5, g]
     return entries
-
-
-def is_compiled(tensor: Tensor) -> bool:
-    """Whether numba's kernels serve this tensor, rather than torch's operations."""
-    return tensor.is_cpu
 
 
 def _run(kernel: Any, tensor: Tensor, factor: float) -> Tensor:

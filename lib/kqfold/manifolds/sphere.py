@@ -10,9 +10,9 @@ from kqfold.manifolds.base import Manifold
 
 # Below this squared angle, or this 1 - cosine, a series replaces each closed form: those divide zero by zero.
 SERIES = 1e-3
+FARTHEST = -1 + 1e-6  # the least cosine: the antipode has no log
 # The mean's iteration shrinks its error by about a third of the points' largest variance, some 30 times a step.
-MEAN_STEPS = {torch.float64: 20}
-DEFAULT_MEAN_STEPS = 2
+MEAN_STEPS = {torch.float32: 2, torch.float64: 20}
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ def _stretch(cosine: Tensor) -> Tensor:
     """angle / sin(angle), which turns a point's part across the base into its log."""
     gap = 1 - cosine
     near = gap < SERIES
-    angle = torch.where(near, 0, cosine).clamp_min(-1 + 1e-6).acos()
+    angle = torch.where(near, 0, cosine).clamp_min(FARTHEST).acos()
     return torch.where(near, 1 + gap * (1 / 3 + gap * (2 / 15 + gap * 2 / 35)), angle / angle.sin())
 
 
@@ -45,7 +45,7 @@ class _Mean(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, points: Tensor) -> Tensor:
-        ctx.steps = MEAN_STEPS.get(points.dtype, DEFAULT_MEAN_STEPS)
+        ctx.steps = MEAN_STEPS[points.dtype]
         mean = normalize(points.sum(-2), dim=-1)
         for _ in range(ctx.steps):
             cosines = _cosines(points, mean)
