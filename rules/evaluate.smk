@@ -9,7 +9,7 @@ def run_of(wildcards):
     """The sampling and the method that a file's BIDS labels stand for."""
     study = settings.studies[wildcards.study]
     condition = next(name for name in study.conditions if bids_label(name) == wildcards.acq)
-    return condition, next(method.name for method in study.methods if bids_label(method.name) == wildcards.rec)
+    return condition, next(run.name for run in study.runs if bids_label(run.name) == wildcards.rec)
 
 
 def evaluate_fod_args(wildcards):
@@ -45,7 +45,7 @@ rule evaluate_fod:
 
 def summarise_fod_args(wildcards):
     name, study = wildcards.study, settings.studies[wildcards.study]
-    runs = [(condition, method.name) for condition in study.conditions for method in study.methods]
+    runs = [run.name for run in study.runs]
     tests, everyone = plan.members(name, "test"), plan.members(name, "test", "validation", "train")
     return {
         "name": name,
@@ -53,8 +53,15 @@ def summarise_fod_args(wildcards):
         "simulated": tuple(settings.cohorts[cohort].simulated for cohort in (study.cohort, study.cohorts[-1])),
         "denoised": any("denoise" in settings.cohorts[cohort].preprocess for cohort in study.cohorts),
         "sizes": {part: len(scans) for part, scans in plan.parts[name].items()},
-        "models": {run: plan.model(name, *run) for run in runs},
-        "images": {run: {scan_name(scan[1]): estimate(name, *run, scan) for scan in tests} for run in runs},
+        "models": {
+            condition: {run: plan.model(name, condition, run) for run in runs} for condition in study.conditions
+        },
+        "images": {
+            condition: {
+                run: {scan_name(scan[1]): estimate(name, condition, run, scan) for scan in tests} for run in runs
+            }
+            for condition in study.conditions
+        },
         "shown": (
             scan_name(tests[0][1]),
             plan.work(name, tests[0], "target"),

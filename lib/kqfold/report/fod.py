@@ -1,7 +1,7 @@
 """The figures of an FOD study."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -69,20 +69,6 @@ def sampling(short_folder: Path) -> dict[str, Any]:
     disc.set(xticks=[], yticks=[], ylim=(0, 1.05))
     figure.legend(loc="outside right center", frameon=False)
     return {"masks": image(figure, "Sampling masks"), "sampling": used, "gradients": gradients}
-
-
-def curves(histories: Mapping[str, Sequence[Mapping[str, Any]]]) -> Markup | None:
-    if not (trained := {label: history for label, history in histories.items() if history}):
-        return None
-    figure = new_figure(10, 3)
-    panels = figure.subplots(1, 2)
-    for axes, part in zip(panels, ("training", "validation"), strict=True):
-        for label, history in trained.items():
-            axes.plot(range(1, len(history) + 1), [epoch[part] for epoch in history], ".-", label=label)
-        axes.set(xlabel="epoch", ylabel=f"{part} loss")
-        axes.xaxis.get_major_locator().set_params(integer=True)
-    panels[0].legend(frameon=False)
-    return image(figure, "Training curves")
 
 
 def overlays(slabs: Mapping[str, Path]) -> list[Markup]:

@@ -1,8 +1,8 @@
 """Reconstruct one test scan's slab with one model, and score it."""
 
-import time
 from pathlib import Path
 
+from kqfold.clock import Stopwatch
 from kqfold.data.images import write_voxels
 from kqfold.methods.fod.base import FodMethod
 from kqfold.methods.fod.short import ShortScan
@@ -16,9 +16,9 @@ def evaluate_fod(model: Path, short_folder: Path, target_folder: Path, device: s
     """Write the FODs of whole slices. Their sidecar holds the scores, over the reference's white matter."""
     method, short, target = FodMethod.load(model, device), ShortScan.read(short_folder), Target.read(target_folder)
     notes = method.check(short)
-    start = time.perf_counter()
+    watch = Stopwatch()
     fods = method.predict(short)[:, : sh.COEFFICIENTS]
-    seconds = time.perf_counter() - start
+    times = watch.per_sample(short.scan.mask.shape[short.sampling.axis])
     white = target.scored & white_matter(target.tissues)
     reference, baseline = (tissues[white][:, : sh.COEFFICIENTS] for tissues in (target.tissues, short.aliased))
     write_voxels(image, fods, short.scan.mask, short.scan.grid)
@@ -28,6 +28,6 @@ def evaluate_fod(model: Path, short_folder: Path, target_folder: Path, device: s
         method.settings,
         Scores=fod_totals(reference, short.scan.unmask(fods)[white], baseline),
         Rate=short.sampling.rate,
-        SecondsPerSlice=seconds / short.scan.mask.shape[short.sampling.axis],
+        Times=times,
         Notes=notes,
     )

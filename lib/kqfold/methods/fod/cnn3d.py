@@ -11,7 +11,7 @@ from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.sphere import sh
 from kqfold.training.recipe import Recipe
 
-WIDTHS = {"small": (96, 96, 128, 128), "paper": (1024, 512, 512, 256)}
+WIDTHS = {"small": (128, 128, 192, 192), "paper": (1024, 512, 512, 256)}
 
 
 class CNN3DNetwork(BlockNetwork):
@@ -38,7 +38,7 @@ class CNN3DNetwork(BlockNetwork):
 class CNN3D(HarmonicsMethod):
     label = "3-D CNN"
     recipes = {
-        "small": Recipe(epochs=20, batch=1, learning_rate=0.003),
+        "small": Recipe(epochs=36, batch=1, learning_rate=0.001),
         "paper": Recipe(epochs=1000, batch=4, learning_rate=0.0005),
     }
 

@@ -69,7 +69,7 @@ class FODNetwork(BlockNetwork):
 class FODNet(BlockMethod):
     label = "FOD-Net"
     recipes = {
-        "small": Recipe(epochs=20, batch=2, learning_rate=0.01),
+        "small": Recipe(epochs=12, batch=1, learning_rate=0.005),
         "paper": Recipe(epochs=1000, batch=4, learning_rate=0.0005),
     }
 

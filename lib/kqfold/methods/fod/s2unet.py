@@ -96,7 +96,7 @@ class S2UNetwork(BlockNetwork):
 class S2UNet(HarmonicsMethod):
     label = "Spherical U-net"
     recipes = {
-        "small": Recipe(epochs=20, batch=1, learning_rate=0.02),
+        "small": Recipe(epochs=14, batch=1, learning_rate=0.03),
         "paper": Recipe(epochs=1000, batch=4, learning_rate=0.002),
     }
 

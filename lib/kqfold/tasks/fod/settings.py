@@ -1,16 +1,25 @@
 """The settings of an FOD study."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
 from kqfold.physics.scheme import Scheme
 from kqfold.tasks.base import SplitStudy, unique
 from kqfold.tasks.fod.region import Region
+from kqfold.tasks.scores import Score
 
 
 class FodStudy(SplitStudy):
     baselines = ("csd", "smoothed-csd")
+    scores: ClassVar = {
+        "angular_error": Score("angular error,\xa0\N{DEGREE SIGN}", 2),
+        "bnmse": Score("bNMSE"),
+        "crossing": Score("crossing,\xa0\N{DEGREE SIGN}", 2),
+        "acc": Score("ACC", higher_is_better=True),
+        "count": Score("peak count", higher_is_better=True),
+        "density_error": Score("density error"),
+    }
 
     task: Literal["fod"]
     samplings: tuple[Scheme, ...] = Field(min_length=1)
