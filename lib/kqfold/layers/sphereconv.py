@@ -1,48 +1,47 @@
-"""DeepSphere's graph convolution and U-net, on the HEALPix hemisphere. Signals are (channel, voxel, point)."""
+"""DeepSphere's graph convolution and U-net, on the HEALPix hemisphere.
+
+Signals are (channel, point, voxel): filtering, mixing channels and pooling then all work on long rows.
+"""
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from kqfold.layers.chebyshev import Chebyshev
 from kqfold.sphere import healpix
 
 TERMS = 4
+CHILDREN = 4  # of a pixel, which follow one another in NESTED order
 
 
-def chebyshev(nside: int, terms: int = TERMS) -> np.ndarray:
-    """(terms, points, points): Chebyshev polynomials of the graph Laplacian, folded onto the hemisphere."""
-    laplacian = healpix.fold(healpix.laplacian(nside), nside)
-    polynomials = [np.eye(len(laplacian)), laplacian]
-    while len(polynomials) < terms:
-        polynomials.append(2 * laplacian @ polynomials[-1] - polynomials[-2])
-    return np.stack(polynomials)
+def graph(nside: int) -> Chebyshev:
+    return Chebyshev(healpix.fold(healpix.laplacian(nside), nside), TERMS)
 
 
 class SphereConv(nn.Module):
-    """The sum over t of T_t(L) X W_t, plus a bias. The graphs are small enough that dense products are fastest."""
+    """The sum over t of T_t(L) X W_t, plus a bias. It filters on the side with fewer channels."""
 
-    polynomials: Tensor
-
-    def __init__(self, in_channels: int, out_channels: int, polynomials: np.ndarray) -> None:
+    def __init__(self, in_channels: int, out_channels: int, polynomials: Chebyshev) -> None:
         super().__init__()
-        terms = len(polynomials)
-        self.register_buffer("polynomials", torch.tensor(polynomials[1:]).mT.float().contiguous(), persistent=False)
+        self.polynomials, terms = polynomials, polynomials.terms
         self.weight = nn.Parameter(torch.randn(terms, out_channels, in_channels) * (2 / (terms * in_channels)) ** 0.5)
         self.bias = nn.Parameter(torch.full((out_channels, 1), 0.01))
 
-    def forward(self, signal: Tensor) -> Tensor:
-        _, out_channels, in_channels = self.weight.shape
-        points, flat = signal.shape[-1], signal.flatten(1)
-        total = torch.addmm(self.bias, self.weight[0], flat)
-        for polynomial, weight in zip(self.polynomials, self.weight[1:], strict=True):
-            # Filtering costs far more than mixing, so it is done on the side with fewer channels.
-            if in_channels <= out_channels:
-                total = torch.addmm(total, weight, (signal @ polynomial).flatten(1))
-            else:
-                total = torch.addmm(total.view(-1, points), (weight @ flat).view(-1, points), polynomial)
-        return total.view(out_channels, -1, points)
+    def forward(self, signal: Tensor, coarse: Tensor | None = None) -> Tensor:
+        """`coarse`, on the next coarser grid, is unpooled to give the first input channels."""
+        terms, out_channels, in_channels = self.weight.shape
+        plane = signal.shape[1:]
+        if coarse is None and in_channels <= out_channels:
+            filtered = self.polynomials(signal).view(in_channels * terms, -1)
+            return torch.addmm(self.bias, self.weight.permute(1, 2, 0).flatten(1), filtered).view(-1, *plane)
+        weight = self.weight.transpose(0, 1).flatten(0, 1)
+        mixed = weight[:, -len(signal) :] @ signal.flatten(1)
+        if coarse is not None:
+            # Mixing commutes with unpooling, and costs a quarter as much before it.
+            parents = (weight[:, : len(coarse)] @ coarse.flatten(1)).view(len(weight), -1, 1, plane[1])
+            mixed = mixed.view(len(weight), -1, CHILDREN, plane[1]) + parents
+        return self.polynomials(mixed.view(out_channels, terms, *plane)) + self.bias[..., None]
 
 
 class SphereUNet(nn.Module):
@@ -51,21 +50,19 @@ class SphereUNet(nn.Module):
     def __init__(self, in_channels: int, widths: Sequence[int]) -> None:
         super().__init__()
         first, second, third, bottom, fifth, sixth = widths
-        polynomials = {nside: chebyshev(nside) for nside in (8, 4, 2, 1)}
+        graphs = {nside: graph(nside) for nside in (8, 4, 2, 1)}
         inputs = (in_channels, first, second, third, bottom + third, fifth + second, sixth + first)
         layers = zip(inputs, (*widths, 1), (8, 4, 2, 1, 2, 4, 8), strict=True)
-        self.convolutions = nn.ModuleList(SphereConv(given, made, polynomials[nside]) for given, made, nside in layers)
+        self.convolutions = nn.ModuleList(SphereConv(given, made, graphs[nside]) for given, made, nside in layers)
         self.norms = nn.ModuleList(nn.BatchNorm1d(width) for width in widths)
 
     def forward(self, signal: Tensor) -> Tensor:
-        """(channel, voxel, 384) -> (voxel, 384)"""
-        skips = []
+        """(channel, 384, voxel) -> (384, voxel)"""
+        skips: list[Tensor] = []
         for depth, (convolution, norm) in enumerate(zip(self.convolutions, self.norms, strict=False)):
-            signal = convolution(signal)
-            signal = norm(signal.flatten(1)[None]).relu_().view_as(signal)
+            signal = convolution(signal) if depth < 4 else convolution(skips.pop(), signal)
+            signal = norm(signal.view(1, len(signal), -1)).relu_().view_as(signal)
             if depth < 3:
                 skips.append(signal)
-                signal = nn.functional.avg_pool1d(signal, 4)
-            else:
-                signal = torch.cat([nn.functional.interpolate(signal, scale_factor=4), skips.pop()])
-        return self.convolutions[-1](signal)[0]
+                signal = signal.unflatten(1, (-1, CHILDREN)).sum(2, dtype=signal.dtype) / CHILDREN
+        return self.convolutions[-1](skips.pop(), signal).squeeze(0)

@@ -1,9 +1,6 @@
 """The compiled layer on the sphere as a differentiable function of tensors, on torch's number of threads."""
 
-import itertools
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,18 +10,7 @@ from torch.autograd.function import once_differentiable
 from kqfold.layers import volterra_kernels
 from kqfold.layers.products import ROW_MULTIPLE, inner_shape
 from kqfold.layers.volterra_kernels import Layer
-
-Result = TypeVar("Result")
-
-
-def _share(windows: int, work: Callable[[slice], Result]) -> list[Result]:
-    """Give each thread one run of the windows."""
-    threads = max(min(torch.get_num_threads(), windows), 1)
-    runs = itertools.starmap(slice, itertools.pairwise(windows * part // threads for part in range(threads + 1)))
-    if threads == 1:
-        return list(map(work, runs))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, runs))
+from kqfold.manifolds.compiled import share
 
 
 def _scratch(field: Tensor, members: int) -> tuple[np.ndarray, ...]:
@@ -45,7 +31,7 @@ class _Volterra(torch.autograd.Function):
             rows, *rest = (each.detach().numpy() for each in (field, weights, out[run], anchors[run], kept))
             volterra_kernels.forward(layer, rows, members[run], *rest, _scratch(field, members.shape[1]))
 
-        _share(windows, work)
+        share(windows, work)
         ctx.save_for_backward(field, weights, anchors, sums)
         ctx.members, ctx.layer = members, layer
         return out
@@ -68,13 +54,13 @@ class _Volterra(torch.autograd.Function):
             volterra_kernels.backward(ctx.layer, rows, members[run] - span.start, *rest, scratch)
             return span, d_field, d_weights[: len(weights), : weights.shape[1]]
 
-        spans, parts, shares = zip(*_share(len(members), work), strict=True)
+        spans, parts, d_weights = zip(*share(len(members), work), strict=True)
         d_field = parts[0] if wanted else None
         if wanted and (len(parts) > 1 or len(parts[0]) < len(field)):
             d_field = torch.zeros_like(field)
             for span, part in zip(spans, parts, strict=True):
                 d_field[span] += part
-        return d_field, sum(shares[1:], shares[0]), None, None, None
+        return d_field, sum(d_weights[1:], d_weights[0]), None, None, None
 
 
 def volterra(field: Tensor, voxels: Tensor, weights: Tensor, layer: Layer) -> Tensor:

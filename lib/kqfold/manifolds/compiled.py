@@ -1,9 +1,15 @@
 """The choice between numba's kernels, which serve a CPU, and torch's operations, which serve any device."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
+import torch
 from torch import Tensor
+
+Result = TypeVar("Result")
 
 _allowed = True
 
@@ -22,3 +28,13 @@ def portable() -> Iterator[None]:
         yield
     finally:
         _allowed = before
+
+
+def share(count: int, work: Callable[[slice], Result]) -> list[Result]:
+    """Divide `count` items into one run for each of torch's threads, for a kernel that releases the GIL."""
+    threads = max(min(torch.get_num_threads(), count), 1)
+    runs = itertools.starmap(slice, itertools.pairwise(count * part // threads for part in range(threads + 1)))
+    if threads == 1:
+        return list(map(work, runs))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, runs))

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from kqfold.settings import Name, Settings
+from kqfold.training.recipe import Precision
 
 Size = Literal["small", "paper"]
 
@@ -91,6 +92,7 @@ class MethodSettings(Settings):
     learning_rate: PositiveFloat | None = None
     weight_decay: NonNegativeFloat | None = None
     schedule: Literal["cosine", "constant"] | None = None
+    precision: Precision | None = None
 
     def seeded(self, count: int) -> list[Self]:
         """This method with its own seed, then with the next ones."""

@@ -13,6 +13,7 @@ from kqfold.clock import Stopwatch
 from kqfold.errors import InputError
 from kqfold.training.checkpoint import Checkpoint
 from kqfold.training.network import Arrays, Network
+from kqfold.training.precision import training_precision
 from kqfold.training.recipe import Recipe
 
 CHECKPOINT_SECONDS = 10.0
@@ -57,7 +58,8 @@ def fit(
             factor = recipe.rate_factor((epoch + step / steps) / recipe.epochs)
             for group, rate in rates:
                 group["lr"] = rate * factor
-            losses.append(_step(network, optimisers, arrays))
+            with training_precision(recipe.precision, network.device):
+                losses.append(_step(network, optimisers, arrays))
             bar.update()
         training = torch.stack(losses).mean().item()
         if not math.isfinite(training):

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kqfold.training.precision import reduced_type
+
 MOMENTUM, SECOND_MOMENTUM = 0.92, 0.99
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
@@ -14,7 +16,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     """A matrix with the same singular vectors, and singular values near 1."""
     tall = matrix.shape[0] > matrix.shape[1]
     x = (matrix.mT if tall else matrix) / (matrix.norm() + 1e-12)
-    x = x.bfloat16().contiguous()
+    x = x.to(reduced_type()).contiguous()
     linear, cubic, quintic = NEWTON_SCHULZ
     for _ in range(5):
         gram = x @ x.mT

@@ -8,6 +8,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from kqfold.settings import Settings
 
 Device = Literal["cpu", "cuda"]
+Precision = Literal["mixed", "float32"]
 WARM_UP = 0.05
 
 
@@ -17,6 +18,7 @@ class Recipe(Settings):
     learning_rate: PositiveFloat
     schedule: Literal["cosine", "constant"] = "cosine"
     weight_decay: NonNegativeFloat = 0.0
+    precision: Precision = "mixed"  # bfloat16 in the layers that a network marks, on hardware that has it
     seed: NonNegativeInt = 0
 
     def rate_factor(self, progress: float) -> float:

@@ -10,18 +10,18 @@ from torch import Tensor, nn
 from kqfold.layers.sphereconv import SphereUNet
 from kqfold.layers.volterra import MVC, MVVS, Anchor
 from kqfold.manifolds.sphere import Sphere
-from kqfold.methods.fod.tiled import GridNetwork, TiledMethod
+from kqfold.methods.fod.tiled import MOST_TISSUE, GridNetwork, TiledMethod
 from kqfold.methods.registry import Size
 from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.sphere import sh
 from kqfold.training.network import Batch
+from kqfold.training.precision import mixed_precision
 from kqfold.training.recipe import Recipe
 
 CHANNELS = {"small": (4, 4), "paper": (8, 16, 32, 32)}
 WIDTHS = {"small": (8, 16, 32, 32, 16, 8), "paper": (64, 128, 256, 256, 128, 48)}
 TISSUE_WIDTH = 24
 FLOOR = 1e-4  # added to amplitudes: the square-root density of an empty voxel is then uniform
-MOST_TISSUE = 3.0  # full voxels; CSD of few directions runs wild in the odd voxel
 
 
 class VolterraNetwork(GridNetwork):
@@ -59,16 +59,17 @@ class VolterraNetwork(GridNetwork):
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         aliased = batch["aliased"]
-        tissues = (aliased[..., [0, -2, -1]] / FULL_VOXEL).clamp(0, MOST_TISSUE)
+        tissues = (torch.cat([aliased[..., :1], aliased[..., -2:]], -1) / FULL_VOXEL).clamp(0, MOST_TISSUE)
         amplitudes = (aliased[..., : sh.COEFFICIENTS] @ self.basis).clamp_min(0) + FLOOR
         root = nn.functional.normalize(amplitudes.sqrt(), dim=-1)
 
         scale = self.points**0.5  # of a unit vector's coordinates, to order one
-        features = self.between(root.unsqueeze(-2)).flatten(0, 2).transpose(0, 1)
-        flat = root.flatten(0, 2)
+        features, flat = self.between(root.unsqueeze(-2)).flatten(0, 2), root.flatten(0, 2)
         with_density = flat * tissues[..., :1].flatten(0, 2).sqrt()
-        correction = self.within(torch.cat([features, with_density[None]]) * scale) / scale
-        root = (1 - self.blend.sum()) * flat + torch.tensordot(self.blend, features, 1) + correction
+        signal = (torch.cat([features, with_density[:, None]], 1) * scale).flatten(1).T.contiguous()
+        with mixed_precision():
+            correction = self.within(signal.unflatten(0, (-1, self.points)))
+        root = (1 - self.blend.sum()) * flat + (self.blend[:, None] * features).sum(1) + correction.float().T / scale
         density = nn.functional.normalize(root, dim=-1).square().view_as(amplitudes)
 
         tissues = (tissues + self.tissues(tissues.movedim(-1, 1)).movedim(1, -1)).abs()
