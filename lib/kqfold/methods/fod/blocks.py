@@ -14,6 +14,7 @@ from kqfold.methods.fod.tiled import make_valid, weighted_mean
 from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.sphere import sh
 from kqfold.training.network import Batch, Network
+from kqfold.training.precision import mixed_precision
 
 BLOCK = 16  # voxels along an edge. Larger blocks repeat less of their margins, but waste more outside the brain
 LEAST_SPREAD = 1e-4
@@ -65,7 +66,7 @@ class BlockNetwork(Network):
 
     def error(self, batch: Batch) -> Tensor:
         """(B, H, W, 45) the prediction less the target."""
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.training):
+        with mixed_precision():
             fods = self(batch["block"])
         return fods[:, 0] - batch["target"][..., : sh.COEFFICIENTS]
 
