@@ -16,7 +16,7 @@ def extraction(atlas, cohort, scans, quality=None):
     """The scans' own files are left out, so that they are no inputs of a job that reads only their tracts."""
     entries = [replace(plan.scans[cohort][scan], files=None) for scan in scans]
     if not plan.images(cohort):
-        return Extraction(entries, settings.cohorts[cohort].nodes)
+        return Extraction(entries, settings.cohorts[cohort].nodes, node_range=settings.cohorts[cohort].node_range)
     return Extraction(entries, [tracts_folder(atlas, cohort, scan) for scan in scans], quality)
 
 

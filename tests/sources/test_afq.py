@@ -58,6 +58,20 @@ def test_absent_empty_and_impossible_nodes_are_missing(tmp_path):
     assert read_nodes(write(tmp_path, rows=rows))[0][1].covered.tolist() == [[False] * 3, [True] * 3]
 
 
+def test_end_nodes_that_no_row_has_keep_their_places_or_are_refused(tmp_path):
+    whole = read_nodes(write(tmp_path))[0][1].tensors
+    for kept in (0, 2):
+        path = write(tmp_path, rows=[row for row in ROWS if row[2] == kept])
+        profiles = read_nodes(path, (0, 2))[0][1]
+        assert profiles.covered.tolist() == [[node == kept for node in range(3)]] * 2
+        np.testing.assert_array_equal(profiles.tensors[:, kept], whole[:, kept])
+    with pytest.raises(InputError, match="runs from 2 to 2, so the tracts' ends have no rows"):
+        read_nodes(path)
+    for wrong in ((0, 1), (2, 0)):
+        with pytest.raises(InputError, match="outside node_range"):
+            read_nodes(path, wrong)
+
+
 def test_sessions_are_separate_scans_of_one_subject(tmp_path):
     path = write(tmp_path, HEADER + ",sessionID", [(*row, f"ses-{session}") for row in ROWS for session in (1, 2)])
     assert [entry.stem for entry, _ in read_nodes(path)][:2] == ["sub-010_ses-1", "sub-010_ses-2"]

@@ -1,11 +1,11 @@
 """A cohort of tract profiles in AFQ's long form, `nodes.csv`: one row for each subject, tract and node."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import NonNegativeInt, model_validator
 
 from kqfold.errors import InputError
 from kqfold.sources.base import Cohort, Entry
@@ -20,10 +20,32 @@ PLAUSIBLE = 0.1, 5.0  # median diffusivity in µm²/ms
 MOST_TENSORS = 20_000_000
 
 
+NodeRange = tuple[NonNegativeInt, NonNegativeInt]  # the nodeIDs at a tract's two ends
+
+
+@dataclass(frozen=True)
+class Length:
+    """How many nodes a file's tracts have. Unless the config states it, the file may only lack their last rows."""
+
+    nodes: int
+    stated: bool
+
+    def check_against(self, trained: Self) -> None:
+        """Tracts of two lengths are stretched to match, which is right only if the shorter ones are whole."""
+        shorter, longer = sorted((self, trained), key=lambda length: length.nodes)
+        if shorter.nodes < longer.nodes and not shorter.stated:
+            raise InputError(
+                f"These AFQ profiles have {self.nodes} nodes a tract, and those for training have {trained.nodes}. "
+                f"Give the cohort with fewer a node_range: such as [0, {longer.nodes - 1}] if its end nodes are "
+                f"missing, or [0, {shorter.nodes - 1}] if its tracts are whole."
+            )
+
+
 class AFQCohort(Cohort):
     source: Literal["afq"]
     nodes: UserPath
     subjects: UserPath | None = None  # one row a subject: its ID, and its group, age, sex, site and family where known
+    node_range: NodeRange | None = None  # by default, the lowest and highest nodeID in the file
 
     @model_validator(mode="after")
     def _no_images(self) -> Self:
@@ -32,7 +54,7 @@ class AFQCohort(Cohort):
         return self
 
     def entries(self, folder: Path, offline: bool = False) -> list[Entry]:
-        entries = [entry for entry, _ in read_nodes(self.nodes)]
+        entries = [entry for entry, _ in read_nodes(self.nodes, self.node_range)]
         if self.subjects is None:
             return entries
         table = read_subjects(self.subjects, expected=dict.fromkeys(entry.subject for entry in entries))
@@ -41,7 +63,7 @@ class AFQCohort(Cohort):
         return [replace(entry, attributes=attributes(table[entry.subject])) for entry in entries]
 
 
-def read_nodes(path: Path) -> list[tuple[Entry, Profiles]]:
+def read_nodes(path: Path, node_range: NodeRange | None = None) -> list[tuple[Entry, Profiles]]:
     """Each subject's or session's tensors diag(AD, RD, RD). A node with no row, or no positive values, is missing."""
     rows = read_table(path, key=KEYS[1:])
     for key in KEYS:
@@ -50,8 +72,8 @@ def read_nodes(path: Path) -> list[tuple[Entry, Profiles]]:
     scans = [(bare_label(row["subjectid"]), bare_label(row.get("sessionid", ""), "ses")) for row in rows]
     names = sorted(set(scans))
     tracts, tract = np.unique([row["tractid"] for row in rows], return_inverse=True)
-    node = _node_indices(path, rows)
-    shape = len(names), len(tracts), int(node.max()) + 1
+    node, length = _node_indices(path, rows, node_range)
+    shape = len(names), len(tracts), length
     if np.prod(shape, dtype=float) > MOST_TENSORS:
         raise InputError(f"{path} spans {shape} scans, tracts and nodes, over {MOST_TENSORS} in all. Check nodeID.")
     order = {name: index for index, name in enumerate(names)}
@@ -81,12 +103,22 @@ def _column(path: Path, rows: list[Row], name: str) -> np.ndarray | None:
     return None
 
 
-def _node_indices(path: Path, rows: list[Row]) -> np.ndarray:
-    """Nodes may count from 0 or from 1."""
+def _node_indices(path: Path, rows: list[Row], node_range: NodeRange | None) -> tuple[np.ndarray, int]:
+    """Each row's place along its tract, and the tracts' length. Nodes may count from 0 or from 1."""
     nodes = np.asarray(_column(path, rows, "nodeid"))
     if not ((nodes == nodes.round()) & (np.abs(nodes) < MOST_TENSORS)).all():
         raise InputError(f"{path}: nodeID must be a whole number that counts along the tract.")
-    return (nodes - nodes.min()).astype(int)
+    lowest, highest = int(nodes.min()), int(nodes.max())
+    first, last = node_range or (lowest, highest)
+    found = f"{path}: nodeID runs from {lowest} to {highest}"
+    if not first <= lowest <= highest <= last:
+        raise InputError(f"{found}, outside node_range [{first}, {last}]. Set that to the tracts' first and last.")
+    if not node_range and lowest not in (0, 1):
+        raise InputError(
+            f"{found}, so the tracts' ends have no rows. Give the cohort the node_range of whole tracts, "
+            f"such as AFQ's [0, 99], or [{lowest}, {highest}] to take them as they are."
+        )
+    return nodes.astype(int) - first, last - first + 1
 
 
 def _diffusivities(path: Path, rows: list[Row]) -> np.ndarray:

@@ -8,6 +8,7 @@ from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
 from kqfold.files import check_folder, whole_folder
 from kqfold.provenance import write_sidecar
+from kqfold.sources.afq import Length
 from kqfold.stages.tracts import extract_tracts, report_tracts
 from kqfold.tasks.classify.extracted import Extraction, read_tracts
 from kqfold.tasks.classify.predict import NOTICE, TooLittle, check_tracts, load_model, predict
@@ -53,6 +54,8 @@ def classify_extracted(model: Path, scans: Extraction, outs: Sequence[str], devi
     """Write each scan's prediction. One that covers too little gets the reason and no score, and stops no other."""
     classifier = load_model(model, device)
     for scan, out in zip(scans.read(), outs, strict=True):
+        if scan.length and "length" in classifier.facts:
+            scan.length.check_against(Length(**classifier.facts["length"]))
         try:
             prediction = predict(classifier, scan.profiles, scan.acquisition)
         except TooLittle as error:

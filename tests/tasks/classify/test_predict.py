@@ -7,6 +7,7 @@ import pytest
 
 from kqfold.errors import InputError
 from kqfold.provenance import read_json, write_json
+from kqfold.sources.base import Entry
 from kqfold.stages.classify import classify_extracted
 from kqfold.stages.classify_fit import fit_method
 from kqfold.stages.classify_summarise import summarise_classify
@@ -100,3 +101,26 @@ def test_no_epochs_score_the_given_model_as_it_is_and_on_its_own_tracts(trained,
     np.testing.assert_allclose(fit(["b", "c"]).tested("logistic", "cv")[1][0], expected, atol=1e-4)
     with pytest.raises(InputError, match="reads 8 positions of b, c, and the study has 8 positions of c, b"):
         fit(["c", "b"])
+
+
+def test_afq_profiles_that_stop_short_are_not_stretched_over_the_training_tracts(make_study, tmp_path):
+    entries = [Entry(str(n), None, attributes={"group": ["control", "patient"][n % 2]}) for n in range(8)]
+
+    def cohort(nodes, node_range=None):
+        rows = [
+            f"{n},a,{node},1.4,{0.5 + n % 2 / 9 + n / 99 + nodes / 999}\n" for n in range(8) for node in range(nodes)
+        ]
+        (tmp_path / f"{nodes}.csv").write_text("subjectID,tractID,nodeID,ad,rd\n" + "".join(rows))
+        return Extraction(entries, tmp_path / f"{nodes}.csv", node_range=node_range)
+
+    study, outs = make_study(positions=5, splits=["cv"]), [str(tmp_path / f"{n}.json") for n in range(8)]
+    with pytest.raises(InputError, match="have 8 nodes a tract, and those for training have 10"):
+        gather(study, cohort(10).read(), cohort(8).read())
+    gather(study, cohort(10).read()).write(tmp_path / "dataset")
+    fit_method(study, tmp_path / "dataset", False, tmp_path / "outcomes", tmp_path / "model")
+    for unstated in (cohort(8), cohort(12, (0, 11))):  # in the second, it is the training file that may stop short
+        with pytest.raises(InputError, match="Give the cohort with fewer a node_range"):
+            classify_extracted(tmp_path / "model", unstated, outs)
+    for node_range, coverage in (((0, 9), 0.8), ((0, 7), 1)):
+        classify_extracted(tmp_path / "model", cohort(8, node_range), outs)
+        assert read_json(outs[0])["coverage"] == coverage

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kqfold.provenance import read_json
-from kqfold.sources.afq import read_nodes
+from kqfold.sources.afq import Length, NodeRange, read_nodes
 from kqfold.sources.base import Entry
 from kqfold.tables import read_table
 from kqfold.tracts.profiles import Profiles
@@ -26,6 +26,7 @@ class Extracted:
     entry: Entry
     profiles: Profiles
     acquisition: Acquisition = field(default_factory=dict)
+    length: Length | None = None  # of AFQ profiles
 
 
 def read_tracts(folder: Path) -> tuple[Profiles, Acquisition]:
@@ -42,11 +43,13 @@ class Extraction:
     entries: Sequence[Entry]
     profiles: Path | Sequence[Path]  # one nodes.csv, or each entry's folder of tracts
     quality: Path | None = None  # the cohort's quality table, whose measures of motion join the attributes
+    node_range: NodeRange | None = None  # of a nodes.csv
 
     def read(self) -> list[Extracted]:
         if isinstance(self.profiles, Path):
-            by_name = {entry.stem: profiles for entry, profiles in read_nodes(self.profiles)}
-            return [Extracted(entry, by_name[entry.stem]) for entry in self.entries]
+            by_name = {entry.stem: profiles for entry, profiles in read_nodes(self.profiles, self.node_range)}
+            length = Length(next(iter(by_name.values())).tensors.shape[1], stated=bool(self.node_range))
+            return [Extracted(entry, by_name[entry.stem], length=length) for entry in self.entries]
         rows = read_table(self.quality, key=["scan"]) if self.quality else []
         motion = {row["scan"]: {name: row[name] for name in MOTION if name in row} for row in rows}
         return [

@@ -1,6 +1,7 @@
 """From each scan's profiles and its row of the subject table to a study's dataset."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extr
     """`test` holds the scans of the study's separate test cohort. Whoever is left out is named in the notes."""
     first = scans[0].profiles
     tracts, positions = study.tracts or first.tracts, study.positions or first.tensors.shape[1]
+    if (length := scans[0].length) and test and test[0].length:
+        test[0].length.check_against(length)
     labels = read_labels([scan.entry for scan in scans], study.label, study.patients, study.controls)
     members, kept, notes = [], [], []
     for external, cohort in enumerate([scans, test] if test else [scans]):
@@ -52,6 +55,8 @@ def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extr
     if all(profiles.odfs is not None for profiles in kept):
         arrays["odfs"] = np.array([profiles.odfs for profiles in kept], np.float32)
     origin: dict[str, Any] = {"atlas": first.atlas, "atlas_settings": study.atlas.absolute().model_dump(mode="json")}
+    if length:
+        origin["length"] = asdict(length)
     for key in ("voxel_sizes", "shells"):
         origin[key] = sorted({value for scan in scans for value in scan.acquisition.get(key, [])})
     covariates = study.chosen_covariates([scan.entry for scan in scans])
