@@ -64,6 +64,33 @@ def test_a_study_runs_to_its_report_and_a_new_method_reruns_no_other(folder):
     assert re.findall(r"method=([\w-]+)", said) == ["mvc-net"]
 
 
+def test_the_euclidean_networks_reach_one_row_each_with_two_seeds(folder):
+    methods = "[{method: resnet-34, epochs: 6}, capsulenet], seeds: 2, splits: [60/40], shuffles: 0"
+    published = "published: {source: a paper, figures: {60/40: {accuracy: {capsulenet: 0.618}}}}"
+    snakemake(
+        CONFIG.replace("[logistic]", f"{methods}, {published}").replace(", shuffles: 2", "").partition("apply")[0]
+    )
+    rows = read_table(folder / "results/metrics.tsv")
+    scores = {(row["method"], row["metric"]): float(row["value"]) for row in rows}
+    for method in ("resnet-34", "capsulenet"):
+        assert scores[method, "log_odds"] != scores[f"{method}+seed1", "log_odds"]
+        assert scores[method, "training_processor_seconds"] > 0
+    table = (folder / "results/report.html").read_text().partition('class="comparison"')[2].partition("</table>")[0]
+    assert re.findall("<tr><td>(.*?)</td>", table) == ["resnet-34 (primary)", "capsulenet", "logistic", "covariates"]
+    assert '<td class="published">0.618</td>' in table
+
+
+def test_the_published_table_passes_a_dry_run(folder):
+    for stem in (folder / f"data/parkinsons/sub-{n}/dwi/sub-{n}_dwi" for n in range(8)):
+        stem.parent.mkdir(parents=True)
+        for ending in (".nii", ".bval", ".bvec"):
+            stem.with_suffix(ending).touch()
+    people = "".join(f"sub-{n}\t{['control', 'PD'][n % 2]}\n" for n in range(8))
+    (folder / "data/parkinsons/participants.tsv").write_text("participant_id\tgroup\n" + people)
+    said = snakemake((SNAKEFILE.parent / "examples/table-parkinsons.yaml").read_text(), "--dry-run")
+    assert len(set(re.findall(r"method=(\S+)", said))) == 2 * 6 + 1
+
+
 @pytest.mark.parametrize(
     ("study", "apply", "message"),
     [

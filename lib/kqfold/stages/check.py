@@ -34,6 +34,14 @@ def check(
     for key, names in alike.items():
         shells = {name: np.array(found[name]["Shells"]) for name in names if "Shells" in found.get(name, {})}
         problems += [f"{key}: {problem}" for problem in _odd_shells(shells)]
+    if device != "cpu":
+        from kqfold.training.network import find_device
+
+        try:
+            find_device(device)
+        except InputError as error:
+            problems.append(f"device: {error}")
+            device = "cpu"  # so that each method reports its own problems, and not this one again
     for study, task, settings in methods:
         try:
             _check_method(Method.for_task(task), settings, device)
@@ -51,10 +59,11 @@ def check(
 
 
 def _check_method(base: type[Method], settings: MethodSettings, device: str) -> None:
-    sizes = base.find(settings.method).recipes
+    kind = base.find(settings.method)
+    sizes = kind.recipes
     if sizes and settings.size not in sizes:
         raise InputError(f"Method {settings.name!r} has no size {settings.size}. Use {' or '.join(sizes)}.")
-    base.check_settings(settings, device)
+    kind.check_settings(settings, device)
 
 
 def _odd_shells(shells: Mapping[str, np.ndarray]) -> list[str]:

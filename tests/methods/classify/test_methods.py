@@ -1,5 +1,8 @@
 import numpy as np
 import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from pyriemann.geometry.mean import mean_riemann
 from scipy.linalg import expm, logm
 from sklearn.linear_model import LogisticRegression
@@ -7,11 +10,14 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from kqfold.errors import InputError
 from kqfold.methods.classify.base import Classifier
+from kqfold.methods.classify.capsulenet import route
 from kqfold.methods.registry import MethodSettings
 from kqfold.sphere import healpix, sh
+from kqfold.stages.check import check
 
-NETWORKS = ["mvc-net", "mvvs-net", "tangent-net", "dti-manifoldnet", "odf-manifoldnet"]
+NETWORKS = ["mvc-net", "mvvs-net", "tangent-net", "dti-manifoldnet", "odf-manifoldnet", "resnet-34", "capsulenet"]
 LABELS = np.arange(64) % 2 == 0
 
 
@@ -19,8 +25,8 @@ def build(method, tracts, positions, **settings):
     return Classifier.build(MethodSettings(method=method, **settings), tracts=tracts, positions=positions)
 
 
-def cohort(tracts, positions, reads="tensors", change=(0, 0.5, 0.5), where=np.s_[1, 4:12]):
-    noise = 0.04 * np.random.default_rng(0).normal(size=(len(LABELS), tracts, positions, 3, 3))
+def cohort(tracts, positions, reads="tensors", count=64, change=(0, 0.5, 0.5), where=np.s_[1, 4:12]):
+    noise = 0.04 * np.random.default_rng(0).normal(size=(count, tracts, positions, 3, 3))
     logs = noise + noise.mT + np.diag(np.log([1.4, 0.5, 0.5]))
     logs[::2][:, *where] += np.diag(change)
     tensors = expm(logs)
@@ -38,6 +44,9 @@ def cohort(tracts, positions, reads="tensors", change=(0, 0.5, 0.5), where=np.s_
         ("mvvs-net", 12, 22_522),
         ("dti-manifoldnet", 10, 40_262),
         ("odf-manifoldnet", 12, 151_238),
+        # ImageNet's ResNet-34, with two classes for its 1,000 and three more channels
+        ("resnet-34", 12, 21_797_672 - 998 * 513 + 3 * 64 * 7 * 7),
+        ("capsulenet", 12, 256 * (6 * 81 + 1) + 256 * (256 * 81 + 1) + 32 * 6 * 13 * 2 * 8 * 16),
     ],
 )
 def test_weight_counts_at_the_published_size(method, tracts, count):
@@ -66,6 +75,32 @@ def test_any_number_of_tracts_and_positions(method, shape):
     classifier.fit(inputs, LABELS[:6])
     assert np.ptp(classifier.predict(inputs)) > 0
     assert classifier.explain(inputs).shape == (6, *shape)
+
+
+@pytest.mark.parametrize("method", NETWORKS)
+def test_one_training_step_at_the_published_size_moves_the_weights(method):
+    classifier = build(method, 12, 26, size="paper", epochs=1, batch=4)
+    before, inputs = [weight.clone() for weight in classifier.network.parameters()], cohort(12, 26, classifier.reads, 4)
+    classifier.fit(inputs, LABELS[:4])
+    assert not all(map(torch.equal, before, classifier.network.parameters()))
+    assert np.isfinite(classifier.predict(inputs)).all()
+
+
+@given(st.integers(1, 6), st.integers(0, 99))
+def test_routing_is_the_published_procedure(count, seed):
+    votes = np.random.default_rng(seed).normal(size=(2, count, 16))
+    logits = np.zeros((2, count))
+    for _ in range(3):
+        couplings = np.exp(logits) / np.exp(logits).sum(0)
+        sums = [sum(couplings[j, i] * votes[j, i] for i in range(count)) for j in range(2)]
+        capsules = [(s @ s) / (1 + s @ s) * s / np.linalg.norm(s) for s in sums]
+        logits += [[votes[j, i] @ capsules[j] for i in range(count)] for j in range(2)]
+    np.testing.assert_allclose(route(torch.tensor(votes)[None])[0], capsules, atol=1e-9)
+
+
+def test_resnet_refuses_a_batch_that_could_leave_one_scan_alone():
+    with pytest.raises(InputError, match="Set batch to 3 or more"):
+        check({}, {}, [("s", "classify", MethodSettings(method="resnet-34", batch=2))], [], "cpu", None)
 
 
 def test_tangent_net_sees_a_global_change_to_which_mvc_net_is_blind():
