@@ -36,6 +36,7 @@ PROTOCOLS = {
     "full": {0: 18, 1000: 90, 2000: 90, 3000: 90},
 }
 NEAR = np.cos(np.radians(20))  # a peak this near a fibre has found it
+THIRTY = [{0: 1, 1000: 30}, {0: 1, 3000: 30}, {0: 1, 1000: 10, 2500: 20}]
 LOSSES = np.array([0.1, 0.2, 0.3])
 
 
@@ -115,9 +116,9 @@ def lesions(method, anatomy):
             print(f"lesion of {diffusivity} um^2/ms, {protocol}:", *(f"{k} {v:.1%}" for k, v in left.items()))
 
 
-def bundle_loss(method, anatomy):
+def bundle_loss(method, anatomy, volumes):
     """The SLFs lose fibres. Where one crosses one other bundle, each FOD is split between the two directions."""
-    gradients = make_gradients(PROTOCOLS["30 at b=1000"])
+    gradients = make_gradients(volumes)
     names = [name for name in NAMES if name.endswith("SLF")]
     ill = np.isin(anatomy.bundles, [NAMES.index(name) for name in names])
     cosine = np.abs((anatomy.directions[:, 0] * anatomy.directions[:, 1]).sum(1))
@@ -135,7 +136,7 @@ def bundle_loss(method, anatomy):
 
     def replaced(loss, tissue):
         lost = anatomy.fractions * ill * np.float32(loss)
-        tissues = anatomy.tissues + np.outer(lost.sum(1), np.eye(3)[tissue] - np.eye(3)[0])
+        tissues = anatomy.tissues + np.outer(lost.sum(1), np.eye(4, 3)[tissue] - np.eye(3)[0])
         return clean_signal(replace(anatomy, fractions=anatomy.fractions - lost, tissues=tissues), gradients)
 
     healthy = clean_signal(anatomy, gradients)
@@ -144,6 +145,7 @@ def bundle_loss(method, anatomy):
     for what, signal in {
         "fibres give way to fluid": lambda loss: replaced(loss, 2),
         "fibres give way to cells": lambda loss: replaced(loss, 1),
+        "fibres give way to nothing": lambda loss: replaced(loss, 3),
         "axons go, the space between them stays": lambda loss: clean_signal(
             anatomy, gradients, dict.fromkeys(names, loss)
         ),
@@ -151,7 +153,7 @@ def bundle_loss(method, anatomy):
         after = [densities(signal(loss), responses) for loss in LOSSES]
         for label in before:
             slopes = LOSSES @ np.array([1 - found[label] / before[label] for found in after]) / (LOSSES @ LOSSES)
-            print(f"{what}, {crossing.sum()} voxels, {label}: slope {slopes[0]:.2f}, other bundle {slopes[1]:.2f}")
+            print(f"{gradients}, {what}, {label}: slope {slopes[0]:.2f}, other bundle {slopes[1]:.2f}")
 
 
 def tractography(method, anatomy, ends, radii):
@@ -184,7 +186,7 @@ def main():
         "brain": lambda: peaks_and_confidence(method, "brain", brain),
         "isbi": lambda: peaks_and_confidence(method, "ISBI", isbi),
         "lesions": lambda: lesions(method, brain),
-        "loss": lambda: bundle_loss(method, brain),
+        "loss": lambda: [bundle_loss(method, brain, volumes) for volumes in THIRTY],
         "tracks": lambda: tractography(method, isbi, ends, radii),
     }
     for name in args.only or parts:

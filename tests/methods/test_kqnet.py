@@ -9,8 +9,10 @@ from kqfold.data.grid import Grid
 from kqfold.data.scan import Scan
 from kqfold.errors import InputError
 from kqfold.methods.fod.base import FodMethod
-from kqfold.methods.fod.kqnet.inputs import OFFSETS, neighbours
+from kqfold.methods.fod.kqnet.examples import Examples
+from kqfold.methods.fod.kqnet.inputs import OFFSETS, Acquisition, neighbours, prepare
 from kqfold.methods.fod.kqnet.settings import Pretraining
+from kqfold.methods.fod.kqnet.symmetries import TURNS, symmetries
 from kqfold.methods.fod.patch import Patch
 from kqfold.methods.fod.short import ShortScan, normalised_csd
 from kqfold.methods.registry import SHIPPED, MethodSettings
@@ -45,6 +47,13 @@ def reference(subject):
 @pytest.fixture(scope="module")
 def shipped():
     return FodMethod.load(SHIPPED)
+
+
+@pytest.fixture(scope="module")
+def blocks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("blocks") / "0"
+    tissue_blocks(1, (0, 1), folder)
+    return folder
 
 
 def shorten(subject, scheme):
@@ -100,6 +109,38 @@ def test_neighbours_are_those_inside_at_each_offset():
     expected = [[rows.get(tuple(offset + place), 0) for offset in OFFSETS] for place in places]
     np.testing.assert_array_equal(neighbours(inside, inside, across=True), expected)
     assert not neighbours(inside, inside, across=False)[:, -2:].any()
+
+
+def test_a_symmetry_gives_the_input_of_the_scan_mirrored_and_transposed():
+    random, gradients = np.random.default_rng(0), make_gradients({0: 1, 1000: 12})
+    images, mask = random.uniform(0.2, 1, (3, 5, 5, 13)).astype("f4"), random.random((3, 5, 5)) < 0.8
+    responses, numbers = Compartments().responses(gradients.shells), np.arange(mask.size).reshape(mask.shape)
+
+    def prepared(turn):
+        flipped = np.flip(numbers.transpose(np.abs(turn).argmax(1)), np.flatnonzero(turn.sum(1) < 0))
+        table, rows = replace(gradients, directions=gradients.directions @ turn.T), flipped.ravel()
+        acquisition = Acquisition.of(table, responses, np.full(3, 2.0), None)
+        return rows, prepare(images.reshape(-1, 13)[rows], np.ones_like(mask), mask.flat[flipped], acquisition, True)
+
+    plain = prepared(np.eye(3))[1]
+    assert len({turn.tobytes() for turn in TURNS}) == 16
+    for turn, tissues, features, order in zip(TURNS, *symmetries(), strict=True):
+        rows, expected = prepared(turn)
+        np.testing.assert_allclose(plain["estimate"][rows] @ tissues, expected["estimate"], atol=1e-3)
+        np.testing.assert_allclose(plain["features"][rows] @ features, expected["features"], atol=1e-3)
+        np.testing.assert_array_equal(plain["neighbours"][rows][:, order], np.r_[0, rows + 1][expected["neighbours"]])
+
+
+def test_a_twin_differs_only_where_its_bundle_lost_fibres(blocks):
+    batch = next(Examples([blocks]).batches(np.random.default_rng(0), 1, size=3, twins=2))
+    assert len(batch["target"]) == 5
+    for first, twin, bundle in zip((0, 1), (3, 4), batch["bundle"], strict=True):
+        lost = batch["target"][first, :, 0] - batch["target"][twin, :, 0]
+        share = lost.sum() / bundle.sum()
+        assert 0.15 <= share <= 0.45
+        np.testing.assert_allclose(lost, share * bundle, atol=1e-5)
+        change = np.abs(np.subtract(*(batch["estimate"][row] * batch["scale"][row] for row in (first, twin)))).sum(1)
+        assert np.median(change[bundle == 0]) < 0.05 * np.median(change[bundle > 0.2])
 
 
 @pytest.mark.parametrize(("spacing", "heard"), [(3, True), (28, False)])
@@ -173,8 +214,7 @@ def test_fine_tuning_starts_from_the_shipped_weights_and_improves_them(subject, 
     assert mean_loss(tuned.network, batches) < before
 
 
-def test_pretraining_learns_and_gives_a_model_for_any_protocol(tmp_path, subject):
-    tissue_blocks(1, (0, 1), tmp_path / "0")
+def test_pretraining_learns_and_gives_a_model_for_any_protocol(tmp_path, subject, blocks):
     network = {
         "method": "kqnet",
         "epochs": 2,
@@ -182,8 +222,8 @@ def test_pretraining_learns_and_gives_a_model_for_any_protocol(tmp_path, subject
         "learning_rate": 0.02,
         "options": {"stages": 2, "width": 32, "message": 8},
     }
-    settings = Pretraining(blocks=1, steps=20, network=network)
-    pretrain(settings, [tmp_path / "0"] * 2, "cpu", (tmp_path / "checkpoint", ""), tmp_path / "model")
+    settings = Pretraining(blocks=1, steps=20, twins=1, network=network)
+    pretrain(settings, [blocks] * 2, "cpu", (tmp_path / "checkpoint", ""), tmp_path / "model")
     method, short = FodMethod.load(tmp_path / "model"), shorten(subject, TEN)
     first, second = method.facts["history"]
     assert second["validation"] < first["validation"]

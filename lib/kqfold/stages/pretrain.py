@@ -11,7 +11,7 @@ from kqfold.methods.fod.kqnet.settings import Pretraining
 from kqfold.training.checkpoint import Checkpoint
 from kqfold.training.loop import fit
 
-VALIDATION_STEPS = 12
+VALIDATION_STEPS = 24
 
 
 def pretrain(
@@ -22,11 +22,12 @@ def pretrain(
     method = FodMethod.build(network, device)
     assert method.network is not None
     recipe, training = method.recipe, Examples(shards[1:])
-    validation = list(Examples(shards[:1]).batches(np.random.default_rng(0), VALIDATION_STEPS, recipe.batch))
+    size = recipe.batch, min(settings.twins, recipe.batch)
+    validation = list(Examples(shards[:1]).batches(np.random.default_rng(0), VALIDATION_STEPS, *size))
     history = fit(
         method.network,
         recipe,
-        lambda random: training.batches(random, settings.steps, recipe.batch),
+        lambda random: training.batches(random, settings.steps, *size),
         settings.steps,
         lambda: validation,
         Checkpoint(*checkpoint),

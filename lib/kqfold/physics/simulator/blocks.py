@@ -23,6 +23,7 @@ Random = np.random.Generator
 @dataclass(frozen=True, eq=False)
 class Block:
     sources: np.ndarray  # (X, Y, Z, SOURCES), white matter giving about 1 at b=0
+    bundle: np.ndarray  # (X, Y, Z, SOURCES), the part of that which is one of the two largest bundles
     mask: np.ndarray  # (X, Y, Z)
     spacing: np.ndarray  # (3,) mm
     compartments: Compartments
@@ -40,14 +41,14 @@ def draw_block(random: Random) -> Block:
     points = (np.indices(shape).reshape(3, -1).T * [voxel, voxel, thickness / layers]).astype("f4")
     compartments = Compartments.draw(random)
     sources, inside = _sources(points - points.mean(0), voxel, compartments, random)
-    sources = sources.reshape(*SHAPE, layers, -1).mean(3)
+    sources = sources.reshape(2, *SHAPE, layers, -1).mean(-2)
     # The point spread within a slice: Gibbs ringing at one end of the range, a filtered image at the other.
-    for axis in (0, 1):
+    for axis in (1, 2):
         side, ring = random.uniform(-0.02, 0.15), random.uniform(0, 0.05)
         taps = [ring / 2, side - ring, 1 - 2 * side + ring, side - ring, ring / 2]
         sources = ndimage.correlate1d(sources, taps, axis)
     mask = np.max(inside.reshape(*SHAPE, layers), 3)
-    return Block(sources, mask, np.array([voxel, voxel, thickness]), compartments)
+    return Block(sources[0], sources[1], mask, np.array([voxel, voxel, thickness]), compartments)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
@@ -106,7 +107,7 @@ def _bundles(points: np.ndarray, axes: np.ndarray, lead: np.ndarray, random: Ran
 
 
 def _sources(points: np.ndarray, voxel: float, tissue: Compartments, random: Random) -> tuple[np.ndarray, np.ndarray]:
-    """(V, SOURCES) and the (V,) mask."""
+    """(2, V, SOURCES) of all the tissue and of one bundle, and the (V,) mask."""
     edge = voxel / 5  # of a logistic step about as wide as a voxel
     axes = np.linalg.qr(random.normal(size=(3, 3)))[0]
     level = random.uniform(-0.3, 0.8) if random.random() < 0.6 else random.uniform(0.8, 3)  # among the gyri, or deep
@@ -141,15 +142,16 @@ def _sources(points: np.ndarray, voxel: float, tissue: Compartments, random: Ran
         lost = amounts[wasted] * random.uniform(0.1, 0.6)
         amounts[wasted] -= lost
 
-    sources = _fibres(points, amounts * spared, directions, voxel, tissue, random)
+    both = _fibres(points, amounts * spared, directions, voxel, tissue, random)
+    sources = both[0]
     drift = _rough(points, random, 25, 5).T
     # Some of white matter's fibres belong to no bundle, and point every way.
     loose = np.minimum(random.uniform(0, 0.13) * np.exp(0.5 * drift[4]), 0.5) * (1.4 - shares.max(0))
     for series in (parts.STICKS, parts.ZEPPELINS):
-        sources[:, series][:, 1:] *= (1 - loose)[:, None]
+        both[..., series][..., 1:] *= (1 - loose)[:, None]
     # Deep nuclei are dense in neurites, and their iron darkens them.
     iron = 1 - random.uniform(0, 0.55) * nucleus
-    sources *= iron[:, None]
+    both *= iron[:, None]
     grey = grey * spared * log_uniform(random, 1.1, 2.0) * np.exp(0.08 * drift[0]) * (1 - 0.3 * nucleus) * iron
     neurites = tissue.neurites * np.exp(0.18 * drift[1]) + random.uniform(0.05, 0.35) * nucleus
     neurites = np.minimum(neurites, 0.8)
@@ -164,8 +166,8 @@ def _sources(points: np.ndarray, voxel: float, tissue: Compartments, random: Ran
     # The skull, beyond which there is no signal. Masks stop short of it or run past it.
     skull = points @ _unit(random.normal(size=3)) - random.uniform(8, 90) + 1.5 * drift[3]
     bias = random.uniform(0, 0.25) * Waves(random, 150)(points)[:, 0] + random.uniform(0.01, 0.06) * drift[3]
-    sources *= (expit(-skull / edge) * np.exp(bias))[:, None]
-    return sources, skull < random.uniform(-2, 5)
+    both *= (expit(-skull / edge) * np.exp(bias))[:, None]
+    return both, skull < random.uniform(-2, 5)
 
 
 def _blob(points: np.ndarray, random: Random, chance: float) -> np.ndarray:
@@ -179,12 +181,14 @@ def _blob(points: np.ndarray, random: Random, chance: float) -> np.ndarray:
 def _fibres(
     points: np.ndarray, amounts: np.ndarray, directions: np.ndarray, voxel: float, tissue: Compartments, random: Random
 ) -> np.ndarray:
-    """(V, SOURCES) holding the sticks and zeppelins of populations with these (K, V) amounts."""
-    sources = np.zeros((len(points), parts.SOURCES), "f4")
+    """(2, V, SOURCES): the sticks and zeppelins of populations with these (K, V) amounts, and of one of them."""
+    sources = np.zeros((2, len(points), parts.SOURCES), "f4")
+    chosen = amounts[:BUNDLES].sum(1).argsort()[-random.integers(1, 3)]
     wobble, fanning = log_uniform(random, 0.025, 0.11), random.uniform(0.1, 0.36) * np.sqrt(voxel / 2)
     spread, grain = random.uniform(0, 0.035), random.uniform(0.04, 0.22)
     shared = random.uniform(0.04, 0.13) * _rough(points, random, 30)[:, 0] - random.uniform(0.02, 0.16)
-    for amount, direction in zip(amounts, directions, strict=True):
+    for index, (amount, direction) in enumerate(zip(amounts, directions, strict=True)):
+        into = slice(1 + (index == chosen))
         rows = np.flatnonzero(amount > FAINTEST)
         fields = _rough(points[rows], random, 25, 5)
         # A population that has a voxel to itself is tighter than one that weaves through others.
@@ -196,8 +200,8 @@ def _fibres(
             heading = _unit(direction[rows] + side * fan + random.normal(0, wobble, fan.shape))
             half = amount[rows] / 2 * random.lognormal(-(grain**2) / 2, grain * np.minimum(mixed - 0.2, 1))
             series = fibre_series(heading, dispersion).astype("f4")
-            sources[rows, parts.STICKS] += series * (half * axons).astype("f4")[:, None]
-            sources[rows, parts.ZEPPELINS] += series * (half * (1 - axons)).astype("f4")[:, None]
+            sources[into, rows, parts.STICKS] += series * (half * axons).astype("f4")[:, None]
+            sources[into, rows, parts.ZEPPELINS] += series * (half * (1 - axons)).astype("f4")[:, None]
     # The grain shares a voxel out unevenly; it does not change how full the voxel is.
-    held = sources[:, parts.STICKS.start] + sources[:, parts.ZEPPELINS.start]
+    held = sources[0, :, parts.STICKS.start] + sources[0, :, parts.ZEPPELINS.start]
     return sources * (amounts.sum(0) / np.maximum(held, FAINTEST)).astype("f4")[:, None]

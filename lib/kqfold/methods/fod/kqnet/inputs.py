@@ -4,6 +4,7 @@ Arrays are held slice first, and directions are in the frame of those axes. Tiss
 one pure tissue has its own b=0 signal as that tissue's first coefficient, whatever the brightness of the responses.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -29,6 +30,8 @@ FURTHEST_SLICE = 6.0  # mm; slices further apart are not neighbours
 REGION = 12.0  # mm, over which brightness and noise are averaged
 PROBES = 12  # volumes whose roughness shows the noise
 FEATURES = 33
+TENSOR, BELOW_ABOVE = slice(8, 14), slice(14, 16)  # the features that turn with the image
+CHUNK = 8192  # voxels at a time, which bounds memory and stays in cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +96,7 @@ def prepare(
     b0, mean = (signal @ (chosen / chosen.sum()).astype("f4") for chosen in (gradients.b0, weighted))
     brightness = np.abs(mean) / np.float32(consistency.matrix[weighted, 0].mean())
     least = np.float32(2e-3 * brightness.mean() + 1e-30)
-    misfit = np.sqrt(np.mean((signal - estimate @ consistency.matrix.T) ** 2, 1))
+    misfit = _by_chunk(lambda y, c: np.sqrt(np.mean((y - c @ consistency.matrix.T) ** 2, 1)), signal, estimate)
     noise = np.log(np.stack([_roughness(signal, weighted, table), misfit], 1) + least)
     regional = _regional(np.c_[brightness, noise], listed, mask, np.array([across, 1, 1]) * REGION / spacing)
     scale = regional[:, :1] + least
@@ -106,7 +109,7 @@ def prepare(
         2 * (ratios[:, :1] - ratios[:, 1:]),
         noise - np.log(NOISE * scale),
         2 * (regional[:, 1:] - np.log(NOISE * scale)),
-        _tensor_terms(np.log((signal / scale).clip(0.01)), gradients),
+        _tensor_terms(signal, scale, gradients),
         table[:, -2:] > 0,
         (table[:, :9] == 0).sum(1, keepdims=True) / 3,
         mask[listed][:, None],
@@ -120,6 +123,11 @@ def prepare(
         "neighbours": table,
         "resolution": consistency.resolution,
     } | ({} if consistency.measured is None else {"measured": consistency.measured})
+
+
+def _by_chunk(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+    starts = range(0, len(arrays[0]), CHUNK)
+    return np.concatenate([function(*(array[start : start + CHUNK] for array in arrays)) for start in starts])
 
 
 def _roughness(signal: np.ndarray, weighted: np.ndarray, table: np.ndarray) -> np.ndarray:
@@ -139,11 +147,12 @@ def _regional(values: np.ndarray, listed: np.ndarray, mask: np.ndarray, sigma: n
     return (smooth[1:] / smooth[0]).T
 
 
-def _tensor_terms(log_signal: np.ndarray, gradients: Gradients) -> np.ndarray:
+def _tensor_terms(signal: np.ndarray, scale: np.ndarray, gradients: Gradients) -> np.ndarray:
     """(V, 6) a diffusion tensor as an SH series. With few directions it aliases less than a series of the signal."""
     design = np.c_[-gradients.bvals[:, None] / 4000 * sh.basis(gradients.directions, 2), np.ones(len(gradients))]
     fit = np.linalg.solve(design.T @ design + 1e-5 * np.eye(7), design.T)[:6]
-    return log_signal @ (fit.T * [0.1, 0.7, 0.7, 0.7, 0.7, 0.7]).astype("f4")
+    fit = (fit.T * [0.1, 0.7, 0.7, 0.7, 0.7, 0.7]).astype("f4")
+    return _by_chunk(lambda y, size: np.log((y / size).clip(0.01)) @ fit, signal, scale)
 
 
 def _protocol(acquisition: Acquisition, across: bool) -> np.ndarray:

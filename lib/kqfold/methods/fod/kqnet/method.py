@@ -10,8 +10,8 @@ import torch
 from kqfold.methods.fod.base import Estimate, FodMethod
 from kqfold.methods.fod.joint import JointKQ
 from kqfold.methods.fod.kqnet import limits
-from kqfold.methods.fod.kqnet.inputs import Acquisition, prepare, tissue_rotation
-from kqfold.methods.fod.kqnet.network import KQNetwork, data_step
+from kqfold.methods.fod.kqnet.inputs import Acquisition, prepare, signal_model, tissue_rotation
+from kqfold.methods.fod.kqnet.network import KQNetwork
 from kqfold.methods.fod.kqnet.peaks import Expectation
 from kqfold.methods.fod.patch import Patch
 from kqfold.methods.fod.short import ShortScan
@@ -58,6 +58,21 @@ class SliceFirst:
         else:
             signal = np.moveaxis(self.short.images, self.axis, 0)[slices][listed]
         return prepare(signal, listed, mask, self.acquisition, across)
+
+
+def _misfit(short: ShortScan, tissues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """H'H (45, 45) and H' times the residual (V, 45), for the FOD in signal units.
+
+    Each shell's mean is left out of the residual: it says how much tissue there is, which the network judges better.
+    Under k masks the residual is not a voxel's own, and is left to the network altogether.
+    """
+    gradients = short.scan.gradients
+    matrix, units = signal_model(gradients, short.responses)
+    fibres = matrix[:, :GM]
+    if short.images is not None:
+        return short.sampling.k_rate * fibres.T @ fibres, np.zeros((len(tissues), GM), "f4")
+    centred = (fibres.T - gradients.shell_means(fibres.T)[:, gradients.shell]).T.astype("f4")
+    return fibres.T @ fibres, short.scan.signal @ centred - tissues @ ((matrix * units).T @ centred).astype("f4")
 
 
 class KQNet(FodMethod):
@@ -116,13 +131,13 @@ class KQNet(FodMethod):
         with torch.inference_mode():
             batch = self.network.place({key: array[None] for key, array in inputs.items()})
             (*_, last), doubt = self.network(batch)
-            outputs = last, data_step(last, batch), doubt.exp()
         # Back from the listed voxels, slice first, to the mask's voxels in the scan's order.
         back = np.moveaxis(np.cumsum(listed).reshape(listed.shape) - 1, 0, view.axis)[short.scan.mask]
-        tissues, change, errors = (output.cpu().numpy()[back] for output in outputs)
+        tissues, errors = last.cpu().numpy()[back], doubt.exp().cpu().numpy()[back]
         scale, restore = inputs["scale"].reshape(-1, 1)[back], np.linalg.inv(view.convert)
-        full = scale / view.acquisition.units[0]
-        return Expectation(tissues @ restore * scale, change @ restore * scale, errors * full**2, full)
+        tissues, full = tissues @ restore * scale, scale / view.acquisition.units[0]
+        gram, slope = _misfit(short, tissues)
+        return Expectation(tissues, errors * full**2, full, gram, slope / scale)
 
     def estimate(self, short: ShortScan) -> Estimate:
         expected = self.expect(short)

@@ -5,14 +5,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kqfold.layers.consistency import resolve
-from kqfold.methods.fod.kqnet.inputs import FEATURES, GROUP, OFFSETS, SPREAD
+from kqfold.methods.fod.kqnet.inputs import CHUNK, FEATURES, GROUP, OFFSETS, SPREAD
+from kqfold.methods.fod.kqnet.symmetries import symmetries
 from kqfold.physics.csd import GM, UNKNOWNS
 from kqfold.training.muon import Muon
 from kqfold.training.network import Batch, Network
+from kqfold.training.precision import mixed_precision
 from kqfold.training.recipe import Recipe
 
 DEGREES = 5
-CHUNK = 8192  # voxels at a time, which bounds memory and stays in cache
+SLOPE, SCATTER = (1.0, 0.5, 0.15, 0, 0), 0.03  # weights in the loss on twins; the first are by degree
 
 
 def _gather(values: Tensor, rows: Tensor) -> Tensor:
@@ -42,17 +44,16 @@ class Stage(nn.Module):
         for parameter in self.write.parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, state: Tensor | None, news: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
-        """The new (V, width) state, and a (V, 47) correction of the tissues."""
-        state = self.read(news) if state is None else state + self.read(news)
-        messages = functional.pad(self.tell(state), (0, 0, 1, 0))
-        parts = []
-        for part, rows in zip(state.split(CHUNK), neighbours.split(CHUNK), strict=True):
-            part = part + self.hear(_gather(messages, rows))
-            normal = self.norm(part)
-            parts.append(part + self.close(functional.silu(self.gate(normal)) * self.value(normal)))
-        state = torch.cat(parts)
-        return state, self.write(state)
+    def forward(self, states: list[Tensor], news: Tensor, neighbours: Tensor) -> Tensor:
+        """A (V, 47) correction of the tissues. The (CHUNK, width) `states` are replaced one by one, to save memory."""
+        for index, part in enumerate(news.split(CHUNK)):
+            states[index] = states[index] + self.read(part)
+        messages = functional.pad(torch.cat([self.tell(state) for state in states]), (0, 0, 1, 0))
+        for index, rows in enumerate(neighbours.split(CHUNK)):
+            state = states[index] + self.hear(_gather(messages, rows))
+            normal = self.norm(state)
+            states[index] = state + self.close(functional.silu(self.gate(normal)) * self.value(normal))
+        return torch.cat([self.write(state) for state in states])
 
 
 class KQNetwork(Network):
@@ -64,6 +65,10 @@ class KQNetwork(Network):
 
     spread: Tensor
     degrees: Tensor
+    slope: Tensor
+    turns: Tensor
+    feature_turns: Tensor
+    orders: Tensor
 
     def __init__(self, stages: int, width: int, message: int) -> None:
         super().__init__()
@@ -71,27 +76,38 @@ class KQNetwork(Network):
         self.doubt = nn.Sequential(nn.Linear(width, 64), nn.SiLU(), nn.Linear(64, DEGREES))
         self.register_buffer("spread", torch.tensor(SPREAD), persistent=False)
         self.register_buffer("degrees", torch.eye(DEGREES)[GROUP[:GM]], persistent=False)
+        self.register_buffer("slope", torch.tensor(SLOPE), persistent=False)
+        for name, table in zip(("turns", "feature_turns", "orders"), symmetries(), strict=True):
+            self.register_buffer(name, torch.tensor(table), persistent=False)
 
     def forward(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
         """Each stage's (V, 47) tissues over the scale, and the (V, 5) log of the squared error in each degree."""
-        estimate = batch["estimate"].reshape(-1, UNKNOWNS)
-        table = batch["neighbours"].flatten(1, -2)
+        table, features = batch["neighbours"], batch["features"]
         first_rows = torch.arange(len(table), device=table.device, dtype=table.dtype)[:, None, None] * table.shape[1]
-        neighbours = (table + first_rows * (table > 0)).flatten(0, 1).long()
+        table, turn = table + first_rows * (table > 0), None
+        if self.training:
+            # The stages see each example turned. The data step stays in the frame of the measurements.
+            way = torch.randint(len(self.orders), (len(table),), device=table.device)
+            turn, features = self.turns[way], features @ self.feature_turns[way]
+            table = table.gather(2, self.orders[way][:, None].expand_as(table))
 
-        tissues = batch.get("guess", estimate).reshape(-1, UNKNOWNS)
-        news = torch.cat([tissues / self.spread, batch["features"].reshape(-1, FEATURES)], 1)
-        state: Tensor | None = None
+        def turned(values: Tensor, back: bool = False) -> Tensor:
+            if turn is None:
+                return values
+            return (values.view(len(turn), -1, UNKNOWNS) @ (turn.mT if back else turn)).view_as(values)
+
+        tissues = batch.get("guess", batch["estimate"]).reshape(-1, UNKNOWNS)
+        news = torch.cat([turned(tissues / self.spread), features.flatten(0, 1)], 1)
+        states = [tissues.new_zeros(())] * len(tissues.split(CHUNK))
         history: list[Tensor] = []
         for stage in self.stages:
             if history:
-                news = 4 * data_step(tissues, batch) / self.spread
-            with torch.autocast(estimate.device.type, torch.bfloat16, enabled=self.training):
-                state, correction = stage(state, news, neighbours)
-            tissues = tissues + correction * (0.25 * self.spread)
+                news = turned(4 * data_step(tissues, batch) / self.spread)
+            with mixed_precision():
+                correction = stage(states, news, table.flatten(0, 1))
+            tissues = tissues + turned(correction * (0.25 * self.spread), back=True)
             history.append(tissues)
-        assert state is not None
-        return history, self.doubt(0.5 * state.detach().float()) - 2
+        return history, torch.cat([self.doubt(0.5 * state.detach().float()) for state in states]) - 2
 
     def loss(self, batch: Batch) -> Tensor:
         history, doubt = self(batch)
@@ -110,7 +126,27 @@ class KQNetwork(Network):
         earlier = sum(((tissues - goal).square().sum(1) + 1e-3).sqrt() for tissues in history[:-1]) / len(history)
         surprise = (doubt + (by_degree.detach() + 1e-4) * (-doubt).exp()).mean(1) + 6
         total = distance + goal[:, 0].clamp(0, 0.7) * (1 - cosine) + 0.1 * earlier + 0.02 * surprise
-        return (total * weight).sum() / weight.sum().clamp(min=1)
+        mean = (total * weight).sum() / weight.sum().clamp(min=1)
+        return mean + self._twin_loss(history[-1], goal, batch) if "bundle" in batch else mean
+
+    def _twin_loss(self, tissues: Tensor, goal: Tensor, batch: Batch) -> Tensor:
+        """How far the answers for twins differ by other than their goals do.
+
+        The best guess for one scan shrinks whatever is uncertain towards the usual, and so would hide part of a loss
+        in one bundle, or share it with the others. This holds the slope at 1, in each degree, over a crop.
+        """
+        bundle, count = batch["bundle"], len(batch["bundle"])
+        found, true = (values.view(*batch["mask"].shape, -1)[..., :GM] / batch["gain"] for values in (tissues, goal))
+        change = true[-count:] - true[:count]
+        error = found[-count:] - found[:count] - change
+        # Crossings count most.
+        weight = (batch["mask"][:count] * torch.minimum(bundle, (true[:count, :, 0] - bundle).clamp(0) + 0.1))[
+            ..., None
+        ]
+        power = (weight * change.square()).sum(1) @ self.degrees + 1e-3
+        slopes = (weight * error * change).sum(1) @ self.degrees / power
+        scatter = (weight * error.square()).sum((1, 2)) / power.sum(1)
+        return (slopes.square() @ self.slope + SCATTER * (scatter + 1e-2).sqrt()).mean()
 
     def optimisers(self, recipe: Recipe) -> list[torch.optim.Optimizer]:
         hidden = {name for name, weight in self.stages.named_parameters("stages") if weight.ndim == 2}

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kqfold.physics.csd import GM, nonnegative
+from kqfold.physics.csd import GM
+from kqfold.physics.solver.constraints import constraints
+from kqfold.physics.solver.interior import solve
 from kqfold.sphere import healpix, sh
 
 DEGREE = sh.degrees() // 2
-TRUST = 0.22  # of a last data-consistency step
+PRIOR = np.array([0.08, 0.08, 0.08, 0.08, 0.08], "f4")[DEGREE]  # the weight of each degree against the measurements
 COMPRESSION = 1.5  # amplitudes are raised to 1 / (1 + this times the relative error)
 RESTORED = np.array([0, 1, 0.7, 1, 1.4], "f4")  # for each degree, the exponent of the power put back
 KNEE = 0.05  # of the largest amplitude; smaller ones are raised little
@@ -25,9 +27,10 @@ class Expectation:
     """The network's own answer, in the responses' units."""
 
     tissues: np.ndarray  # (V, 47)
-    change: np.ndarray  # (V, 47) what one more data-consistency step would add to them
     errors: np.ndarray  # (V, 5) the squared error expected in each degree of the FOD
     full: np.ndarray  # (V, 1) the first coefficient that pure white matter would have there
+    gram: np.ndarray  # (45, 45) H'H, for FODs over `full` and the signal over white matter's at b=0
+    slope: np.ndarray  # (V, 45) H' times the residual, in those units
 
     def confidence(self) -> np.ndarray:
         """(V,) from 0 to 1: one less the expected squared error's share of the true FOD's energy."""
@@ -38,14 +41,21 @@ class Expectation:
         """(V, 45) FODs that are non-negative on the HEALPix grid, and have the network's fibre density."""
         fods, errors = self.tissues[:, :GM] / self.full, self.errors / self.full**2
         density, power = fods[:, :1].clip(0), fods**2 @ np.eye(5, dtype="f4")[DEGREE]
+        sharp = fods
         if sharpen:
             doubt = np.sqrt(errors[:, 1:].sum(1) / (errors + power)[:, 1:].sum(1))[:, None]
-            fods = _compressed(fods + sharpen * TRUST * self.change[:, :GM] / self.full, sharpen * COMPRESSION * doubt)
+            sharp = _with_density(_compressed(fods, sharpen * COMPRESSION * doubt), density)
             # The truth's power is the average's plus the error's. Each degree gets about that back.
-            gain = (1 + errors / (power + 1e-3)) ** (sharpen * RESTORED / 2)
-            fods[:, 1:] *= gain[:, DEGREE[1:]]
-        fods = nonnegative(fods * (density > 0))
-        return fods * (density * self.full / np.maximum(fods[:, :1], 1e-6))
+            sharp *= ((1 + errors / (power + 1e-3)) ** (sharpen * RESTORED / 2))[:, DEGREE]
+        gram = self.gram + np.diag(PRIOR)
+        root = np.linalg.cholesky(gram)
+        pull = fods @ self.gram.astype("f4") + self.slope + sharp * PRIOR
+        fitted = solve(pull @ np.linalg.inv(root).T.astype("f4") * (density > 0), root.T, constraints(sh.LMAX, 0))
+        return _with_density(fitted, density * self.full)
+
+
+def _with_density(fods: np.ndarray, density: np.ndarray) -> np.ndarray:
+    return fods * (density / np.maximum(fods[:, :1], 1e-6))
 
 
 def _compressed(fods: np.ndarray, strength: np.ndarray) -> np.ndarray:
