@@ -1,4 +1,4 @@
-"""FOD-Net (Zeng et al., Medical Image Analysis, 2022), run as a convolution and not patch by patch."""
+"""FOD-Net (Zeng et al., bioRxiv 2021), run as a convolution and not patch by patch."""
 
 import itertools
 from collections.abc import Mapping, Sequence
