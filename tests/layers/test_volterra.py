@@ -1,4 +1,5 @@
 import itertools
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 from kqfold.layers.volterra import MVC, MVVS
+from kqfold.manifolds.compiled import portable
 from kqfold.manifolds.sphere import Sphere
 from kqfold.sphere import healpix, sh
 
@@ -64,14 +66,46 @@ def by_definition(made, image):
 
 
 @ANCHORS
+@pytest.mark.parametrize("path", [nullcontext, portable])
 @pytest.mark.parametrize(("kind", "activation"), [(MVC, False), (MVVS, True)])
-def test_fast_form_equals_the_definition_in_value_and_gradient(kind, activation, anchor):
+def test_fast_form_equals_the_definition_in_value_and_gradient(kind, activation, path, anchor):
     made = layer(kind, 2, 3, (3, 3), anchor=anchor, activation=activation)
     free = field(1, 2, 3, 2, 12).requires_grad_()
     probe = field(2, 2, 3, 3, 12) - 0.2
-    fast, literal = made(normalize(free, dim=-1)[None])[0], by_definition(made, normalize(free, dim=-1))
+    with path():
+        fast, literal = made(normalize(free, dim=-1)[None])[0], by_definition(made, normalize(free, dim=-1))
     assert_close(fast, literal)
     assert_close(*(torch.autograd.grad((out * probe).sum(), [free, made.weight]) for out in (fast, literal)))
+
+
+@LAYERS
+@ANCHORS
+@given(SEEDS, st.lists(st.integers(1, 3), min_size=1, max_size=3), st.booleans(), st.booleans(), st.integers(1, 3))
+def test_the_compiled_layer_equals_the_tensor_operations(kind, anchor, seed, kernel, pad, activation, threads):
+    random = np.random.default_rng(seed)
+    given, made = (int(count) for count in random.integers(1, 6, 2))
+    volterra = layer(kind, given, made, tuple(kernel), anchor=anchor, pad=pad, activation=activation)
+    shape = 2, *(width + random.integers(2) for width in kernel), given, random.choice([7, 64, 70])
+    # Some fields are all but constant, where series replace the closed forms.
+    free = (field(seed, *shape) + random.choice([0, 10])).requires_grad_()
+
+    def run():
+        out = volterra(normalize(free, dim=-1))
+        return out, torch.autograd.grad((out * field(1, *out.shape)).sum(), [free, volterra.weight])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "get_num_threads", lambda: threads)
+        compiled = run()
+    with portable():
+        expected = run()
+    assert_close(compiled[0], expected[0])
+    if given * np.prod(kernel) > 1 or not activation:  # else the ReLU is of rounding errors
+        assert_close(compiled[1], expected[1], atol=1e-6, rtol=1e-6)
+
+
+def test_a_field_with_other_channels_is_refused():
+    with pytest.raises(ValueError, match="takes 2 channels, not 3"):
+        layer(MVC, 2, 2, (3,))(field(0, 1, 4, 3, 8))
 
 
 @ANCHORS

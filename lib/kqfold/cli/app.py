@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from kqfold.cli.check_device import check_device
 from kqfold.cli.classify import classify
 from kqfold.cli.curves import curves
 from kqfold.cli.fod import fod
@@ -16,7 +17,7 @@ from kqfold.cli.upsample import upsample
 from kqfold.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (reconstruct, fod, upsample, tracts, classify, curves):
+for command in (reconstruct, fod, upsample, tracts, classify, curves, check_device):
     app.command()(command)
 app.command(context_settings=PASS_THROUGH)(run)
 

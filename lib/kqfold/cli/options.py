@@ -20,6 +20,7 @@ from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
 
 Out = Annotated[Path, typer.Argument(metavar="OUT", help="Folder for the results. Other files in it are left alone.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="Threads to use. Default: all that are available.")]
 Device = Annotated[str, typer.Option(help="Where the network runs: cpu, cuda or cuda:N.")]
 
 _DEFAULT = Reading()
@@ -32,7 +33,7 @@ def _scan(text: str) -> Any:
 def _shared(
     dwi: Annotated[Path, typer.Argument(metavar="DWI", help="A 4-D NIfTI diffusion scan.")],
     *,
-    threads: Annotated[int | None, typer.Option(min=1, help="Threads to use. Default: all that are available.")] = None,
+    threads: Threads = None,
     bval: Annotated[Path | None, _scan("FSL b-values. Default: the file beside DWI.")] = None,
     bvec: Annotated[Path | None, _scan("FSL vectors. Default: the file beside DWI.")] = None,
     grad: Annotated[Path | None, _scan("An MRtrix3 table, in place of --bval and --bvec.")] = None,
@@ -63,6 +64,10 @@ def scan_command(function: Callable[..., None]) -> Callable[..., None]:
             option = str(first["loc"][0]).replace("_", "-")
             raise InputError(f"--{option}: {first['msg'].removeprefix('Value error, ')}.") from None
         thread_limits.limit(threads)
+        if values.get("device", "cpu") != "cpu":  # before any file is read, and even for a method with no network
+            from kqfold.training.network import find_device
+
+            find_device(values["device"])
         function(files=files, reading=reading, **values)
 
     dwi, *options = inspect.signature(_shared).parameters.values()

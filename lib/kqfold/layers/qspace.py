@@ -74,8 +74,8 @@ class Embedding:
         bvals = inputs.bvals[..., None]
         taps = self._coordinates(own[..., None], bvals, bvals, centre)[:, :, :, None]
         # The mended kernel is symmetric: it has one weight for the voxels on either side.
-        steps = angles.new_tensor([0.5] if self.mended else [0.0, 0.5, 1.0])
-        axes = torch.eye(3, taps.shape[-1]).to(angles)
+        steps = torch.arange(3, dtype=angles.dtype, device=angles.device)[slice(1, 2) if self.mended else slice(3)] / 2
+        axes = torch.eye(3, taps.shape[-1], dtype=angles.dtype, device=angles.device)
         if measure is None:
             measure = (angles <= PUBLISHED_REACH).to(angles)
         return Pairs(coordinates, measure, taps + axes[:, None] * steps[:, None], connected)

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
 from torch import Tensor
+
+from kqfold import threads
 
 Result = TypeVar("Result")
 
@@ -32,9 +33,6 @@ def portable() -> Iterator[None]:
 
 def share(count: int, work: Callable[[slice], Result]) -> list[Result]:
     """Divide `count` items into one run for each of torch's threads, for a kernel that releases the GIL."""
-    threads = max(min(torch.get_num_threads(), count), 1)
-    runs = itertools.starmap(slice, itertools.pairwise(count * part // threads for part in range(threads + 1)))
-    if threads == 1:
-        return list(map(work, runs))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, runs))
+    parts = max(min(torch.get_num_threads(), count), 1)
+    runs = itertools.starmap(slice, itertools.pairwise(count * part // parts for part in range(parts + 1)))
+    return threads.each(work, runs) if parts > 1 else list(map(work, runs))

@@ -184,17 +184,20 @@ NEWTON_TERMS, NEWTON_STEP = Formula(_newton_terms, 13, 0, 27), Formula(_newton_s
 WEIGHTED_SUM, MEAN_ADJOINT = Formula(_weighted, 7, 0, 6), Formula(_mean_adjoint, 33, 6)
 
 
-def newton_mean(points: Any, weights: Any, last_step: float, evaluate: Callable[..., Any]) -> tuple[Any, Any]:
+def newton_mean(
+    points: Any, weights: Any, last_step: float, evaluate: Callable[..., Any], steps: int | None = None
+) -> tuple[Any, Any]:
     """Points (N, 6, G) and weights (N, 1, G) that sum to one -> means (1, 6, G) and Hessians (1, 21, G).
 
     Newton's method ends with the first step under `last_step`, which leaves far less than its square.
+    Given a number of `steps`, it takes just those and reads no value, so it never waits for a device.
     """
     mean = evaluate(WEIGHTED_SUM, points, weights)[1]
-    for _ in range(MAX_NEWTON_STEPS):
+    for _ in range(steps or MAX_NEWTON_STEPS):
         terms = evaluate(NEWTON_TERMS, mean, points, weights)[1]
         stepped = evaluate(NEWTON_STEP, mean, terms)[0]
         mean = stepped[:, :6]
-        if not (stepped[:, 6] > last_step**2).any():
+        if not steps and not (stepped[:, 6] > last_step**2).any():
             break
     return mean, terms[:, 6:]
 

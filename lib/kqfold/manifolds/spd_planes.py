@@ -12,8 +12,7 @@ from numba import njit
 from torch import Tensor
 
 from kqfold.manifolds.compiled import is_compiled
-from kqfold.manifolds.spd_algebra import ENTRIES
-from kqfold.manifolds.spd_formulas import COLUMNS, ROWS
+from kqfold.manifolds.spd_algebra import ENTRIES, PAIRS
 
 TILE = 16  # groups moved together: one cache line of each plane
 
@@ -55,15 +54,16 @@ def _to_planes(matrices: Tensor, factor: float) -> Tensor:
     """Each off-diagonal plane is `factor` times the sum of its two entries."""
     if is_compiled(matrices):
         return _run(_pack, matrices.reshape(-1, matrices.shape[-3], 9), factor)
-    off = factor * (matrices + matrices.mT)[..., ROWS[3:], COLUMNS[3:]]
-    return torch.cat([matrices.diagonal(0, -2, -1), off], -1).reshape(-1, matrices.shape[-3], 6).permute(1, 2, 0)
+    # Indexing with a list would copy it from the host, which waits for the device.
+    entries = matrices.reshape(-1, matrices.shape[-3], 3, 3).permute(2, 3, 1, 0)
+    return torch.stack([entries[i, j] if i == j else factor * (entries[i, j] + entries[j, i]) for i, j in PAIRS], 1)
 
 
 def _to_matrices(planes: Tensor, shape: tuple[int, ...], factor: float) -> Tensor:
     if is_compiled(planes):
         return _run(_unpack, planes, factor).view(*shape, 3, 3)
-    entries = torch.cat([planes[:, :3], factor * planes[:, 3:]], 1).permute(2, 0, 1)
-    return entries[..., torch.tensor(ENTRIES)].reshape(*shape, 3, 3)
+    entries = torch.cat([planes[:, :3], factor * planes[:, 3:]], 1).permute(1, 2, 0).unbind()
+    return torch.stack([entries[entry] for row in ENTRIES for entry in row], -1).view(*shape, 3, 3)
 
 
 class _Planes(torch.autograd.Function):

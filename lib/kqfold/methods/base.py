@@ -50,7 +50,10 @@ class Method:
         try:
             found = pkgutil.resolve_name(locate(cls.task, name))
         except (ImportError, AttributeError, ValueError) as error:
-            raise InputError(f"Method {name!r} can't be loaded: {error}") from error
+            raise InputError(
+                f"Method {name!r} can't be loaded: {error}. Your own module must lie on PYTHONPATH, "
+                "or for the workflow in the folder of the run."
+            ) from error
         if not (isinstance(found, type) and issubclass(found, cls)):
             raise InputError(f"Method {name!r} must be a subclass of {cls.__module__}.{cls.__name__}.")
         return found
@@ -68,11 +71,15 @@ class Method:
         method.settings, method.shape, method.facts = settings, shape, {}
         if settings.start:
             method.take_weights(settings.start)
-        if method.network is not None:
+        method.move(device)
+        return method
+
+    def move(self, device: str) -> None:
+        """A method with no network stays on the CPU, so its jobs need no card."""
+        if self.network is not None:
             from kqfold.training.network import find_device
 
-            method.network.to(find_device(device)).eval()
-        return method
+            self.network.to(find_device(device)).eval()
 
     @classmethod
     def load(cls, folder: Path, device: str = "cpu") -> Self:

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from kqfold.clock import Stopwatch
 from kqfold.errors import InputError
 from kqfold.training.checkpoint import Checkpoint
+from kqfold.training.feed import feed
 from kqfold.training.network import Arrays, Network
 from kqfold.training.precision import training_precision
 from kqfold.training.recipe import Recipe
@@ -54,13 +55,13 @@ def fit(
         torch.manual_seed(int(random.integers(2**63)))
         network.train()
         losses = []
-        for step, arrays in enumerate(batches(random)):
-            factor = recipe.rate_factor((epoch + step / steps) / recipe.epochs)
-            for group, rate in rates:
-                group["lr"] = rate * factor
-            with training_precision(recipe.precision, network.device):
-                losses.append(_step(network, optimisers, arrays))
-            bar.update()
+        with feed(batches(random), network.device) as fed, training_precision(recipe.precision, network.device):
+            for step, arrays in enumerate(fed):
+                factor = recipe.rate_factor((epoch + step / steps) / recipe.epochs)
+                for group, rate in rates:
+                    group["lr"] = rate * factor
+                losses.append(take_step(network, optimisers, arrays))
+                bar.update()
         training = torch.stack(losses).mean().item()
         if not math.isfinite(training):
             raise InputError(
@@ -82,14 +83,14 @@ def fit(
     return history
 
 
-def _step(network: Network, optimisers: list[torch.optim.Optimizer], arrays: Arrays) -> torch.Tensor:
+def take_step(network: Network, optimisers: list[torch.optim.Optimizer], arrays: Arrays) -> torch.Tensor:
     """Step each optimiser, and return the first one's loss, still on the device."""
     values = []
     for optimiser, loss in zip(optimisers, network.losses(network.place(arrays)), strict=True):
         optimiser.zero_grad()
         loss.backward()
         parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-        torch.nn.utils.clip_grad_norm_(parameters, GRADIENT_LIMIT, foreach=True)
+        torch.nn.utils.clip_grad_norm_(parameters, GRADIENT_LIMIT)
         optimiser.step()
         values.append(loss.detach())
     return values[0]
@@ -98,4 +99,5 @@ def _step(network: Network, optimisers: list[torch.optim.Optimizer], arrays: Arr
 @torch.no_grad()
 def mean_loss(network: Network, batches: Iterable[Arrays]) -> float:
     network.eval()
-    return torch.stack([network.loss(network.place(arrays)) for arrays in batches]).mean().item()
+    with feed(batches, network.device) as fed:
+        return torch.stack([network.loss(network.place(arrays)) for arrays in fed]).mean().item()

@@ -42,9 +42,12 @@ class Network(nn.Module):
 
 
 def find_device(name: str) -> torch.device:
-    if not (match := re.fullmatch(r"cpu|(cuda)(?::(\d+))?", name)):
+    """The device, if it is there. A card is also held to true float32, so that a model answers as on a CPU."""
+    if not (match := re.fullmatch(r"cpu|(cuda)(?::(0|[1-9][0-9]*))?", name)):
         raise InputError(f"The device {name!r} is not cpu, cuda or cuda:N.")
     found = torch.cuda.device_count() if match[1] and torch.cuda.is_available() else 0
     if match[1] and int(match[2] or 0) >= found:
         raise InputError(f"The device is {name}, but torch {torch.__version__} finds {found} CUDA devices. Use cpu.")
+    if match[1]:
+        torch.backends.cudnn.allow_tf32 = False  # by default, convolutions keep 10 bits
     return torch.device(name)

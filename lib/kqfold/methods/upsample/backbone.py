@@ -91,7 +91,7 @@ class Backbone(nn.Module):
         """The half that knows nothing of the targets, and so serves any number of them."""
         count = features.shape[2]
         # Itself plus the mean of all: a sum that does not grow with the number of inputs.
-        measure = torch.eye(count).to(features) + 1 / count
+        measure = torch.eye(count, dtype=features.dtype, device=features.device) + 1 / count
         among = self._pairs(geometry.inputs, geometry.inputs, geometry, measure)
         features = self.first(features, among).relu()
         for block in self.input_blocks:
@@ -103,7 +103,7 @@ class Backbone(nn.Module):
         inputs, targets = geometry.inputs, geometry.targets
         across = self._pairs(inputs, targets, geometry, geometry.interpolation)
         # A target that sees only itself can't depend on which others were asked for.
-        alone = torch.eye(targets.bvals.shape[1]).to(features)
+        alone = torch.eye(targets.bvals.shape[1], dtype=features.dtype, device=features.device)
         among = self._pairs(targets, targets, geometry, alone)
         features = self.bridge(features, across)
         for block in self.target_blocks:
