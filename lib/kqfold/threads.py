@@ -2,21 +2,37 @@
 
 import os
 import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
-VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "MRTRIX_NTHREADS")
+VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "MRTRIX_NTHREADS",
+    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
+)
+Result = TypeVar("Result")
+
+
+def allocated() -> int:
+    """The cores given to this process. Not every SLURM site binds a job to its cores, so SLURM's count is read too."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or cores))
 
 
 def available() -> int:
-    """The threads to use: the limit in force, else the cores allocated to this process."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The threads to use: the limit in force, else the cores allocated."""
+    cores = allocated()
     return min(int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or cores), cores)
 
 
 def limit(threads: int | None = None) -> None:
-    """Hold libraries, loaded or yet to be, to this many threads (by default, those available)."""
-    threads = threads or available()
+    """Hold libraries, loaded or yet to be, to this many threads (by default, those available), and to the allocation."""
+    threads = min(threads or available(), allocated())
     os.environ.update(dict.fromkeys(VARIABLES, str(threads)))
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, which spare torch most of its page faults
     threadpool_limits(threads)
@@ -26,3 +42,11 @@ def limit(threads: int | None = None) -> None:
         os.environ["NUMBA_NUM_THREADS"] = str(threads)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(threads)
+    if itk := sys.modules.get("SimpleITK"):
+        itk.ProcessObject.SetGlobalDefaultNumberOfThreads(threads)
+
+
+def each(function: Callable[..., Result], *arguments: Iterable[object]) -> list[Result]:
+    """`map` on the threads available. A function that calls BLAS belongs under `threadpool_limits(1)`."""
+    with ThreadPoolExecutor(available()) as pool:
+        return list(pool.map(function, *arguments))

@@ -16,7 +16,8 @@ from kqfold.data.scan import Scan
 from kqfold.data.write import write_scan
 from kqfold.errors import InputError
 from kqfold.physics.denoise import denoise
-from kqfold.physics.preprocess import correct_motion, remove_gibbs
+from kqfold.physics.gibbs import remove_gibbs
+from kqfold.physics.preprocess import correct_motion
 from kqfold.physics.quality import measure_quality, outlier_slices
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.subject import WHITE_MATTER_B0, make_gradients, simulate

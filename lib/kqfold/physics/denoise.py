@@ -1,76 +1,61 @@
-"""Marchenko-Pastur PCA (Veraart et al., 2016), by DIPY.
+"""Marchenko-Pastur PCA (Veraart et al., 2016).
 
-DIPY centres a patch on every voxel. Here it is handed patches that overlap by half, which takes a small part of the
-time and removes about as much noise.
+DIPY and MRtrix3 centre a patch on every voxel. These patches overlap by half, which takes a small part of the time and
+removes about as much noise.
 """
 
-import itertools
-
 import numpy as np
-from dipy.denoise.localpca import mppca
-from scipy import ndimage
+from numba import njit
+from threadpoolctl import threadpool_limits
 
-from kqfold.data.grid import NEIGHBOUR_MM, Grid
-from kqfold.data.scan import Scan
+from kqfold import threads
+from kqfold.data.grid import Grid
 from kqfold.errors import InputError
-
-MIN_VOLUMES = 12  # with fewer, the components of signal leave none that are noise alone
-
-_MIN_PATCH = 100  # voxels
-_NOISE_VOLUMES = 30
-_NOISE_PATCHES = 100
+from kqfold.physics.noise import MIN_VOLUMES, noise_variance, patch_size
 
 
 def denoise(dense: np.ndarray, mask: np.ndarray, grid: Grid) -> None:
-    """Denoise (X, Y, Z, N) in place, in every patch that touches the mask."""
-    size = _patch_size(grid, dense.shape[3])
+    """Denoise float32 (X, Y, Z, N) in place, in every patch that touches the mask."""
+    size = patch_size(grid, dense.shape[3])
     if dense.shape[3] < MIN_VOLUMES or size is None:
         raise InputError(
             f"Denoising needs {MIN_VOLUMES} volumes and more voxels than volumes, but the scan has {dense.shape[3]} "
             f"volumes of {grid}. Remove denoise from preprocess."
         )
-    starts = [sorted({*range(0, n - k, (k + 1) // 2), n - k}) for n, k in zip(grid.shape, size, strict=True)]
-    total, count = np.zeros(dense.shape, np.float32), np.zeros((*grid.shape, 1), np.float32)
-    for corner in itertools.product(*starts):
-        box = tuple(slice(start, start + k) for start, k in zip(corner, size, strict=True))
-        if mask[box].any():
-            total[box] += _mppca(dense[box])[0]
-            count[box] += 1
-    np.divide(total, count, out=dense, where=count > 0)
+    xs, ys, zs = (
+        [slice(start, start + k) for start in sorted({*range(0, n - k, (k + 1) // 2), n - k})]
+        for n, k in zip(grid.shape, size, strict=True)
+    )
+    # Sums are held for one layer of patches only. A plane is written back once no later layer reads it.
+    total, count = np.zeros((size[0], *dense.shape[1:]), np.float32), np.zeros((*grid.shape, 1), np.float32)
+    with threadpool_limits(1):
+        for x, following in zip(xs, [*(x.start for x in xs[1:]), len(dense)], strict=True):
+            planes = np.arange(x.start, x.stop) % size[0]
+            for y in ys:
+                touching = [z for z in zs if mask[x, y, z].any()]
+                for z, patch in zip(touching, threads.each(mppca, (dense[x, y, z] for z in touching)), strict=True):
+                    total[planes, y, z] += patch
+                    count[x, y, z] += 1
+            for done in range(x.start, following):
+                np.divide(total[done % size[0]], count[done], out=dense[done], where=count[done] > 0)
+                total[done % size[0]] = 0
 
 
-def noise_sigma(scan: Scan) -> float:
-    """The median noise level of some patches inside the brain; NaN if there are too few volumes or voxels."""
-    # The lowest b-values are furthest from the noise floor, where magnitude images seem less noisy than they are.
-    volumes = np.argsort(scan.gradients.shell, kind="stable")[:_NOISE_VOLUMES]
-    size = _patch_size(scan.grid, len(volumes))
-    if len(volumes) < MIN_VOLUMES or size is None:
-        return np.nan
-    centres = np.argwhere(ndimage.minimum_filter(scan.mask, size, mode="constant"))
-    if len(centres) == 0:
-        return np.nan
-    rows = scan.unmask(np.arange(len(scan.signal)))
-    sigmas = []
-    for centre in np.random.default_rng(0).permutation(centres)[:_NOISE_PATCHES]:
-        box = tuple(slice(c - k // 2, c + k // 2 + 1) for c, k in zip(centre, size, strict=True))
-        sigmas.append(_mppca(scan.signal[rows[box]][..., volumes])[1])
-    return float(np.median(sigmas))
+def mppca(patch: np.ndarray) -> np.ndarray:
+    """A float32 patch (..., N) without the principal components that noise alone could have given."""
+    voxels = patch.reshape(-1, patch.shape[-1])
+    mean = voxels.mean(axis=0)
+    scale = np.abs(centred := voxels - mean).max()
+    if not scale:
+        return patch
+    centred /= scale
+    values, vectors = _eigh(centred.T @ centred / len(voxels))
+    edge = (1 + np.sqrt(len(values) / len(voxels))) ** 2 * noise_variance(values, len(voxels))
+    kept = vectors[:, np.searchsorted(values, edge) :]
+    return np.asarray(np.maximum(centred @ kept @ (scale * kept.T) + mean, 0).reshape(patch.shape))
 
 
-def _patch_size(grid: Grid, volumes: int) -> list[int] | None:
-    """The smallest odd patch with more voxels than volumes, flat across slices that are few or far apart."""
-    room = [n - 1 + n % 2 if mm <= NEIGHBOUR_MM else 1 for n, mm in zip(grid.shape, grid.voxel_size, strict=True)]
-    for width in range(3, max(room) + 1, 2):
-        size = [min(width, n) for n in room]
-        if np.prod(size) > max(volumes, _MIN_PATCH):
-            return size
-    return None
-
-
-def _mppca(patch: np.ndarray) -> tuple[np.ndarray, float]:
-    """One patch, denoised, and its noise level."""
-    if not np.ptp(patch, axis=(0, 1, 2)).any():
-        return patch, 0.0
-    radius = [k // 2 for k in patch.shape[:3]]
-    denoised, sigma = mppca(patch.astype(float), patch_radius=radius, return_sigma=True)
-    return denoised, float(sigma.flat[0])
+@njit(cache=True, nogil=True)
+def _eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Through numba, since numpy's would work in double precision, and SciPy's would hold up the other threads."""
+    return np.linalg.eigh(matrix)

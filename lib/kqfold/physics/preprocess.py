@@ -1,19 +1,19 @@
-"""Gibbs removal by DIPY and rigid motion correction by SimpleITK, for raw scans. See also `denoise`."""
+"""Rigid motion correction of raw scans, by SimpleITK. See also `denoise` and `gibbs`."""
 
-from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 
 import numpy as np
 import SimpleITK as sitk
-from dipy.denoise.gibbs import gibbs_removal
 from scipy import ndimage
 
 from kqfold import threads
 from kqfold.data.gradients import Gradients
 from kqfold.data.grid import Grid
+from kqfold.data.images import BLOCK
 from kqfold.data.masking import local_levels
 from kqfold.errors import InputError
 from kqfold.physics.motion import MIN_EXTENT_MM, contrast_bias, shows_motion
+from kqfold.physics.splines import resample
 
 _REGISTRATION_MM = 3.0  # volumes are thinned to about this spacing
 _SHADING_MM = 12.0  # shading broader than this is divided out
@@ -21,17 +21,6 @@ _DETAIL_MM = 4.0  # and between shells, whose broad contrast differs too, all bu
 _BRIGHTEST = 2.5  # times the local level: eyes and fluid are clipped there
 _SAMPLES = 10_000  # points in the brain; mutual information takes five times as many
 _MARGIN_MM = 6.0  # around the brain, so that its edge takes part
-
-
-def remove_gibbs(dense: np.ndarray, mask: np.ndarray, grid: Grid) -> None:
-    """Remove ringing from (X, Y, Z, N) in place by subvoxel shifts (Kellner et al., 2016), in slices with brain."""
-    planes = np.moveaxis(dense, (grid.slice_axis, 3), (0, 1))
-
-    def clean(index: int) -> None:
-        planes[index] = gibbs_removal(np.ascontiguousarray(planes[index]), slice_axis=0)
-
-    with ThreadPoolExecutor(threads.available()) as pool:
-        list(pool.map(clean, np.unique(np.nonzero(mask)[grid.slice_axis])))
 
 
 def correct_motion(
@@ -48,28 +37,26 @@ def correct_motion(
         )
     aligner = _Aligner(mask, grid)
     poses = np.zeros((len(gradients), 4, 4))
-    with ThreadPoolExecutor(threads.available()) as pool:
-        # Contrast is alike within a shell, so its volumes go to their own mean, and only that mean to b=0's.
-        for shell in range(len(gradients.shells)):
-            members = np.flatnonzero(gradients.shell == shell)
-            volumes = aligner.flattened([aligner.thinned(dense[..., index]) for index in members], _SHADING_MM)
-            found, mean = aligner.align_shell(volumes, gradients.select(members), pool)
-            poses[members] = [aligner.matrix(pose) for pose in found]
-            if shell == 0:
-                b0 = mean
-            else:
-                poses[members] = poses[members] @ aligner.matrix(aligner.align_means(b0, mean))
-        poses = poses @ np.linalg.inv(poses[np.argmax(gradients.b0)])
+    # Contrast is alike within a shell, so its volumes go to their own mean, and only that mean to b=0's.
+    for shell in range(len(gradients.shells)):
+        members = np.flatnonzero(gradients.shell == shell)
+        thinned = threads.each(aligner.thinned, (dense[..., index] for index in members))
+        found, mean = aligner.align_shell(aligner.flattened(thinned, _SHADING_MM), gradients.select(members))
+        poses[members] = [aligner.matrix(pose) for pose in found]
+        if shell == 0:
+            b0 = mean
+        else:
+            poses[members] = poses[members] @ aligner.matrix(aligner.align_means(b0, mean))
+    poses = poses @ np.linalg.inv(poses[np.argmax(gradients.b0)])
 
-        def move(index: int) -> None:
-            if not np.allclose(poses[index], np.eye(4), atol=1e-6):
-                voxels = np.linalg.inv(grid.affine) @ poses[index] @ grid.affine
-                moved = ndimage.affine_transform(
-                    np.ascontiguousarray(dense[..., index]), voxels, order=3, mode="nearest"
-                )
-                dense[..., index] = np.maximum(moved, 0)
+    def moved(volume: np.ndarray, pose: np.ndarray) -> np.ndarray:
+        if np.allclose(pose, np.eye(4), atol=1e-6):
+            return volume
+        return np.maximum(resample(volume, np.linalg.inv(grid.affine) @ pose @ grid.affine), 0)
 
-        list(pool.map(move, range(len(gradients))))
+    for first in range(0, len(poses), BLOCK):
+        volumes = np.moveaxis(dense, 3, 0)[first : first + BLOCK]
+        volumes[:] = threads.each(moved, volumes, poses[first : first + BLOCK])
     return Gradients.of(gradients.bvals, np.einsum("nji,nj->ni", poses[:, :3, :3], gradients.directions)), poses
 
 
@@ -95,13 +82,11 @@ class _Aligner:
         [level] = local_levels([np.mean(volumes, axis=0)], self.brain, reach_mm / self.spacing)
         return [self._image(np.clip(volume / level, 0, _BRIGHTEST).astype(np.float32)) for volume in volumes]
 
-    def align_shell(
-        self, volumes: list[sitk.Image], shell: Gradients, pool: ThreadPoolExecutor
-    ) -> tuple[np.ndarray, sitk.Image]:
+    def align_shell(self, volumes: list[sitk.Image], shell: Gradients) -> tuple[np.ndarray, sitk.Image]:
         """(n, 6) poses against the volumes' mean, and that mean. A second pass has a sharper mean to aim at."""
         poses = np.zeros((len(volumes), 6))
         for _ in range(2 if len(volumes) > 1 else 0):
-            poses = np.array(list(pool.map(self.register, repeat(self._mean(volumes, poses)), volumes, poses)))
+            poses = np.array(threads.each(self.register, repeat(self._mean(volumes, poses)), volumes, poses))
             poses -= contrast_bias(poses, shell)
         return poses, self._mean(volumes, poses)
 

@@ -5,8 +5,8 @@ from scipy import sparse
 
 from kqfold.data.scan import Scan
 from kqfold.data.tensors import design_matrix
-from kqfold.physics.denoise import noise_sigma
 from kqfold.physics.motion import estimate_motion
+from kqfold.physics.noise import noise_sigma
 
 # An outlier slice has lost this share of its signal, and this many standard deviations.
 OUTLIER_LOSS, OUTLIER_Z = 0.15, 4.0

@@ -12,7 +12,8 @@ from kqfold.data.write import write_scan
 from kqfold.errors import InputError, about
 from kqfold.files import whole_folder
 from kqfold.physics.denoise import denoise
-from kqfold.physics.preprocess import correct_motion, remove_gibbs
+from kqfold.physics.gibbs import remove_gibbs
+from kqfold.physics.preprocess import correct_motion
 from kqfold.provenance import write_sidecar
 
 # Always in this order: denoising needs noise that nothing has smoothed, and Gibbs removal the acquired grid.
