@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from kqfold import threads
 from kqfold.cli.app import app
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -34,8 +35,8 @@ def test_options_pass_through(passed_on, arguments):
 
 
 def test_all_cores_by_default(passed_on):
-    assert passed_on() == ["--cores=all"]
-    assert passed_on("--config", "device=cuda") == ["--cores=all", "--config", "device=cuda"]
+    assert passed_on() == [f"--cores={threads.allocated()}"]
+    assert passed_on("--config", "device=cuda") == [f"--cores={threads.allocated()}", "--config", "device=cuda"]
 
 
 def test_bundled_files_serve_unless_the_user_has_their_own(passed_on):

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import typer
 
+from kqfold import threads
+
 # Every option is Snakemake's, --help too.
 PASS_THROUGH = {
     "allow_extra_args": True,
@@ -18,7 +20,7 @@ _SETS_CORES = ("-c", "--cores", "-j", "--jobs", "--profile", "--workflow-profile
 
 
 def run(context: typer.Context) -> None:
-    """The workflow, in this folder. It takes Snakemake's options, and uses all cores unless they say otherwise."""
+    """The workflow, in this folder. It takes Snakemake's options, and uses all the cores allocated unless they say otherwise."""
     command = snakemake_command(context.args)
     check_configfiles(command)
     os.execv(command[0], command)  # so that signals and the exit status are Snakemake's own
@@ -29,7 +31,7 @@ def snakemake_command(arguments: list[str]) -> list[str]:
     sets_cores = "SNAKEMAKE_PROFILE" in os.environ or any(word.startswith(_SETS_CORES) for word in arguments)
     return [
         *(sys.executable, "-m", "snakemake", f"--snakefile={folder / 'Snakefile'}"),
-        *([] if sets_cores else ["--cores=all"]),
+        *([] if sets_cores else [f"--cores={threads.allocated()}"]),
         *(_bundled(word, folder) for word in arguments),
     ]
 

@@ -5,7 +5,6 @@ Its Hessian takes 28 monomials and no trigonometry, and by Euler's identity give
 the value too.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -33,8 +32,7 @@ def find_peaks(fods: np.ndarray, count: int = 4) -> tuple[np.ndarray, np.ndarray
     def run(first: int) -> None:
         _search(np.array(fods[first : first + CHUNK], float, order="C"), *tables, peaks[first : first + CHUNK])
 
-    with ThreadPoolExecutor(threads.available()) as pool:
-        list(pool.map(run, range(0, len(fods), CHUNK)))
+    threads.each(run, range(0, len(fods), CHUNK))
     return peaks[..., :3].copy(), peaks[..., 3].copy()
 
 

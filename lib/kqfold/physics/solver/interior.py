@@ -12,7 +12,6 @@ cycles, such as a zero FOD with all 384 constraints active.
 numba's cache watches only a kernel's own file: touch this one after editing `lanes` or `linalg`.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -78,8 +77,7 @@ def solve(signal: NDArray[np.floating], model: Array, limits: Constraints) -> ND
         work = Work._make(map(zeros, rows))
         _solve_chunk(chunk, problem, limits, work, lanes[0], lanes[1], out[first : first + CHUNK])
 
-    with ThreadPoolExecutor(threads.available()) as pool:
-        list(pool.map(run, range(0, len(signal), CHUNK)))
+    threads.each(run, range(0, len(signal), CHUNK))
     return out
 
 
