@@ -24,11 +24,12 @@ def write_report(
     name: str,
     short: ShortScan,
     estimate: Estimate,
-    residual: np.ndarray,
+    misfit: np.ndarray,
+    by_volume: np.ndarray,
     summary: Mapping[str, object],
     notes: Sequence[str],
 ) -> None:
-    """`residual` is (V, N): measured less predicted signal, over white matter's at b=0."""
+    """`misfit` (V,) and `by_volume` (N,) are RMS residuals, over white matter's signal at b=0."""
     scan, axis = short.scan, short.sampling.axis
     # Show the square that holds the most white matter, in one of the larger slices.
     plenty = ndimage.uniform_filter(
@@ -42,8 +43,8 @@ def write_report(
         summary=summary,
         notes=notes,
         glyphs=_glyphs(short, estimate, square, str(summary["method"])),
-        maps=_maps(short, estimate, residual, square),
-        volumes=_volumes(short, residual),
+        maps=_maps(short, estimate, misfit, square),
+        volumes=_volumes(short, by_volume),
     )
     write_page(path, f"FODs of {name}", [section])
 
@@ -60,11 +61,11 @@ def _glyphs(short: ShortScan, estimate: Estimate, square: Patch, label: str) -> 
     return image(figure, "FOD glyphs")
 
 
-def _maps(short: ShortScan, estimate: Estimate, residual: np.ndarray, square: Patch) -> Markup:
+def _maps(short: ShortScan, estimate: Estimate, misfit: np.ndarray, square: Patch) -> Markup:
     scan = short.scan
     plane = Patch.whole(square.index, scan.mask.shape, square.axis)
     inside, rows = plane.view(scan.mask), plane.view(scan.unmask(np.arange(len(scan.signal))))
-    tissues, misfit = estimate.tissues[rows] / FULL_VOXEL, np.sqrt(np.mean(residual[rows] ** 2, -1))
+    tissues, misfit = estimate.tissues[rows] / FULL_VOXEL, misfit[rows]
     leaning = tissues[..., 1:6] @ sh.basis(np.eye(3), 2)[:, 1:].T
     figure = new_figure(10, 2.9)
     fibres, fractions, sure, left = figure.subplots(1, 4)
@@ -87,9 +88,9 @@ def _maps(short: ShortScan, estimate: Estimate, residual: np.ndarray, square: Pa
     return image(figure, "Maps of one slice")
 
 
-def _volumes(short: ShortScan, residual: np.ndarray) -> Markup:
+def _volumes(short: ShortScan, by_volume: np.ndarray) -> Markup:
     gradients, figure = short.scan.gradients, new_figure(10, 1.8)
-    axes, sizes = figure.add_subplot(), 100 * np.sqrt(np.mean(residual**2, 0))
+    axes, sizes = figure.add_subplot(), 100 * by_volume
     for shell, b in enumerate(gradients.shells):
         volumes = np.flatnonzero(gradients.shell == shell)
         axes.bar(volumes, sizes[volumes], label=f"b={b:.0f}")

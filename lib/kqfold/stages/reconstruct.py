@@ -35,6 +35,7 @@ ENDINGS = {
     **{f"{tissue}_response.txt": f"label-{tissue.upper()}_response.txt" for tissue in ("wm", "gm", "csf")},
 }
 POOR_FIT = 0.1  # of white matter's b=0 signal: the residual at which confidence by fit alone is a half
+CHUNK = 2048  # voxels; the residuals of a whole HCP brain would take a gigabyte
 
 
 def reconstruct(
@@ -73,8 +74,7 @@ def reconstruct(
     if not (white := white_matter(estimate.tissues)).any():
         raise InputError(f"{files.dwi}: no voxel shows white matter. Check the mask, the b-values and any --responses.")
 
-    residual = _residual(short, estimate)
-    misfit = np.sqrt(np.mean(residual**2, 1))
+    misfit, by_volume = _misfit(short, estimate)
     confidence = estimate.confidence
     if confidence is None:
         notes += (f"{method.label} does not estimate its error, so confidence only says how well it fits the signal.",)
@@ -90,17 +90,23 @@ def reconstruct(
     with tissue_folder(out, tissues, scan, used, files.mask) as scratch:
         write_voxels(scratch / "confidence.nii.gz", confidence, scan.mask, scan.grid)
         shown = replace(estimate, confidence=confidence)
-        write_report(scratch / "report.html", files.dwi.name, short, shown, residual, summary, notes)
+        write_report(scratch / "report.html", files.dwi.name, short, shown, misfit, by_volume, summary, notes)
         settings = {"reading": reading, "model": model, "responses": responses, "normalise": normalise}
         write_sidecar(scratch / "reconstruct.json", files.found().paths(), settings, Summary=summary, Notes=notes)
     return notes
 
 
-def _residual(short: ShortScan, estimate: Estimate) -> np.ndarray:
-    """(V, N) measured less predicted signal, over that of white matter at b=0 in the same place."""
-    matrix, units = signal_model(short.scan.gradients, short.responses)
-    predicted = estimate.tissues @ (matrix * units).T.astype("f4")
-    return (short.scan.signal / estimate.field[:, None] - predicted) / np.float32(units[0] * FULL_VOXEL)
+def _misfit(short: ShortScan, estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
+    """The RMS residual of each voxel (V,) and each volume (N,), over white matter's b=0 signal in the same place."""
+    signal, (matrix, units) = short.scan.signal, signal_model(short.scan.gradients, short.responses)
+    model, white = (matrix * units).T.astype("f4"), np.float32(units[0] * FULL_VOXEL)
+    by_voxel, by_volume = np.empty(len(signal), "f4"), np.zeros(signal.shape[1])
+    for start in range(0, len(signal), CHUNK):
+        rows = slice(start, start + CHUNK)
+        squares = ((signal[rows] / estimate.field[rows, None] - estimate.tissues[rows] @ model) / white) ** 2
+        by_voxel[rows] = squares.mean(axis=1)
+        by_volume += squares.sum(axis=0)
+    return np.sqrt(by_voxel), np.sqrt(by_volume / len(signal))
 
 
 def apply_fod(scan: Surveyed, model: Path | str, responses: Path | None, device: str, image: Path) -> None:
