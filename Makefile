@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 INSTALL := "$(BIN)/python" -m pip install --quiet --constraint envs/requirements.lock
 RUN := PATH="$(BIN):$$PATH"
 
-.PHONY: demo install test lint lock
+.PHONY: demo install test lint bench lock
 
 demo: .venv/installed
 	$(RUN) snakemake --cores all --quiet rules
@@ -19,6 +19,10 @@ lint: .venv/installed-dev
 	$(RUN) ruff format --check .
 	$(RUN) snakefmt --check Snakefile rules
 	$(RUN) mypy
+
+# For example: make bench BENCH="commands:small --real dwi.nii.gz". See docs/speed.md.
+bench: .venv/installed-dev
+	$(RUN) python -m benchmarks.bench $(BENCH)
 
 # Record the versions now in .venv. torch's build, CPU or CUDA, is left to pip.
 lock:

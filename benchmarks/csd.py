@@ -21,6 +21,7 @@ from kqfold.physics.csd import msmt_csd
 from kqfold.physics.responses import estimate_responses
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.subject import make_gradients, simulate
+from kqfold.sources.simulated import PROTOCOLS
 from kqfold.sphere.peaks import find_peaks
 from kqfold.sphere.spread import spread_subset
 
@@ -36,13 +37,14 @@ def timed(function, *arguments):
     return function(*arguments), clocks() - start
 
 
-def report(name, voxels, ours, theirs, agreement):
-    print(f"{name}: {agreement}")
+def report(name, voxels, ours, theirs, agreement, target=None):
+    print(f"{name}: {theirs[0] / ours[0]:.1f} times" + (f" (target {target})" if target else ""))
+    print(f"  {agreement}")
     for clock, a, b in zip(("elapsed", "CPU"), ours * 1e6 / voxels, theirs * 1e6 / voxels, strict=True):
         print(f"  {clock}: {a:.1f} us a voxel, MRtrix3 {b:.0f}, {b / a:.1f} times")
 
 
-def compare_csd(signal, gradients, responses):
+def compare_csd(signal, gradients, responses, target=None):
     msmt_csd(signal[:1], gradients, responses)
     ours, our_time = timed(msmt_csd, signal, gradients, responses)
     theirs, their_time = timed(msmt_csd, signal, gradients, responses, "mrtrix")
@@ -51,7 +53,9 @@ def compare_csd(signal, gradients, responses):
         f"relative difference: median {np.median(difference):.0e}, largest {difference.max():.1e}, "
         f"under 1e-3 in {np.mean(difference < 1e-3):.2%}"
     )
-    report(f"CSD, {len(gradients)} volumes", len(signal), our_time, their_time, agreement)
+    report(
+        f"MSMT-CSD of {len(gradients)} volumes against dwi2fod", len(signal), our_time, their_time, agreement, target
+    )
     return theirs
 
 
@@ -66,7 +70,7 @@ def compare_peaks(fods):
     size = np.linalg.norm(theirs, axis=-1)
     matched = np.abs(theirs @ directions.mT).max(axis=-1) > size * np.cos(np.radians(0.5))
     agreement = f"{matched[size > 0.05].mean():.2%} of its peaks over 0.05 found within 0.5 degrees"
-    report("Peaks", len(fods), our_time, their_time, agreement)
+    report("Peaks against sh2peaks", len(fods), our_time, their_time, agreement, 10)
 
 
 def main():
@@ -80,13 +84,13 @@ def main():
     if args.dwi:
         scan = read_scan(ScanFiles(dwi=args.dwi, mask=args.mask))
     else:
-        scan = simulate(brain_grid(3), make_gradients({0: 18, 1000: 90, 2000: 90, 3000: 90}), 0).scan
+        scan = simulate(brain_grid(3), make_gradients(PROTOCOLS["hcp"]), 0).scan
     gradients, signal = scan.gradients, np.random.default_rng(0).permutation(scan.signal)[: args.voxels]
     print(f"{gradients}; {len(signal)} of {len(scan.signal)} voxels; {threads.available()} threads")
 
     own, our_time = timed(estimate_responses, scan)
     responses, their_time = timed(estimate_responses, scan, "mrtrix")
-    theirs = compare_csd(signal, gradients, responses)
+    theirs = compare_csd(signal, gradients, responses, 20)
     white = theirs[:, 0] > 0.2
     a, b = msmt_csd(signal[white], gradients, own)[:, 1:45], theirs[white, 1:45]
     acc = np.median((a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1))

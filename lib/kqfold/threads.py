@@ -31,7 +31,7 @@ def available() -> int:
 
 
 def limit(threads: int | None = None) -> None:
-    """Hold libraries, loaded or yet to be, to this many threads (by default, those available), and to the allocation."""
+    """Hold libraries, loaded or yet to be, to this many threads (by default, those available), if allocated."""
     threads = min(threads or available(), allocated())
     os.environ.update(dict.fromkeys(VARIABLES, str(threads)))
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, which spare torch most of its page faults

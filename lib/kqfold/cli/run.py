@@ -20,7 +20,7 @@ _SETS_CORES = ("-c", "--cores", "-j", "--jobs", "--profile", "--workflow-profile
 
 
 def run(context: typer.Context) -> None:
-    """The workflow, in this folder. It takes Snakemake's options, and uses all the cores allocated unless they say otherwise."""
+    """The workflow, in this folder. It takes Snakemake's options, and by default uses all the cores allocated."""
     command = snakemake_command(context.args)
     check_configfiles(command)
     os.execv(command[0], command)  # so that signals and the exit status are Snakemake's own

@@ -52,7 +52,7 @@ def _shares(rows: int, columns: int) -> np.ndarray:
 
 @cache
 def _copies(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Mixtures (2, steps, COPIES), and filters (COPIES x (size + 2 REACH), size) whose output wraps round at each end."""
+    """Mixtures (2, steps, COPIES), and filters (COPIES x (size + 2 REACH), size) whose output wraps round."""
     kernels = fft.irfft(np.exp(2j * np.pi * np.outer(SHIFTS, fft.rfftfreq(size))), size)
     mixtures = np.linalg.svd(kernels)[0][:, :COPIES]
     offsets = (np.arange(-REACH, size + REACH)[:, None] - np.arange(size)) % size

@@ -1,0 +1,48 @@
+"""Each command, from its start to its exit."""
+
+import shutil
+from functools import partial
+
+from benchmarks.bench.rules import classifier, studies
+from benchmarks.bench.session import KQFOLD, Result, Session
+
+from kqfold.data.read import read_header
+
+SCAN_COMMANDS = ("fod", "reconstruct", "upsample", "tracts", "classify")
+# These read no scan, and run in the folder of the `studies` part.
+OTHER_COMMANDS = (
+    ("--help",),
+    ("run", "--dry-run", "--forceall"),
+    ("curves", "results/studies/patients", "curves.png"),
+    ("check-device", "cpu", "--method=mvvs", "--patches=0"),
+)
+NEW_DIRECTIONS = 30  # in each shell
+
+
+def run_command(session: Session, command: str, scan: str) -> Result:
+    files, out = session.scan(scan), session.scratch(scan, command)
+    options = [f"--{key}={path}" for key, path in files if path and key != "dwi"]
+    if command == "upsample":
+        options += [f"--directions={read_header(files)[1].counts[1:].max() + NEW_DIRECTIONS}"]
+    elif command == "tracts":
+        options += [f"--atlas={session.atlas().folder}", f"--template={session.atlas().template}"]
+    elif command == "classify":
+        options += [f"--model={classifier(session)}"]
+    words = [KQFOLD, command, files.dwi, out, f"--threads={session.threads}", *options]
+    result = session.run(f"kqfold {command}, {scan}", words)
+    if command == "upsample":
+        shutil.rmtree(out)  # gigabytes, at HCP's size
+    return result
+
+
+def commands(session: Session, scan: str) -> None:
+    if scan == "small":
+        # numba compiles its kernels on first use, and keeps them.
+        run_command(session, "fod", scan)
+        studies(session)
+        folder = session.scratch("small", "studies")
+        for words in OTHER_COMMANDS:
+            row = " ".join(["kqfold", *words[: 2 if words[0] == "run" else 1]])
+            session.once("commands", scan, row, partial(session.run, row, [KQFOLD, *words], folder))
+    for command in SCAN_COMMANDS:
+        session.once("commands", scan, f"kqfold {command}", partial(run_command, session, command, scan))

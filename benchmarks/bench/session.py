@@ -1,0 +1,120 @@
+"""Running things as processes of their own, and keeping the results as they come."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import psutil
+from benchmarks.bench.scans import scan_files
+
+from kqfold.data.files import ScanFiles
+from kqfold.provenance import read_json, write_json
+from kqfold.tracts.settings import Atlas
+
+ROOT = Path(__file__).resolve().parents[2]
+KQFOLD = Path(sys.executable).with_name("kqfold")
+BUSY = 0.15  # cores' worth of other work, above which elapsed time means little
+
+
+class Failed(Exception):
+    """A process ended in an error."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One cell of the table."""
+
+    seconds: float = 0.0
+    processor: float = 0.0  # seconds
+    gigabytes: float = 0.0
+    crowded: bool = False  # other work shared the machine
+    requested: float = 0.0  # the gigabytes that a rule asks a scheduler for
+    ratio: float = 0.0
+    target: float = 0.0
+    extrapolated: bool = False
+
+
+Results = dict[str, Result]  # by row
+
+
+@dataclass(frozen=True)
+class Session:
+    folder: Path
+    threads: int
+    real: ScanFiles | None
+    share: float  # of the mask, for dwi2fod
+
+    def results(self) -> dict[str, dict[str, Results]]:
+        """By part and scan."""
+        found: dict[str, dict[str, Results]] = {}
+        for path in sorted(self.folder.glob(f"results-{self.threads}/*/*.json")):
+            found.setdefault(path.parent.name, {})[path.stem] = {k: Result(**v) for k, v in read_json(path).items()}
+        return found
+
+    def file(self, part: str, scan: str) -> Path:
+        return self.folder / f"results-{self.threads}" / part / f"{scan}.json"
+
+    def keep(self, part: str, scan: str, results: Results) -> None:
+        write_json(self.file(part, scan), {row: asdict(result) for row, result in results.items()})
+
+    def once(self, part: str, scan: str, row: str, measure: Callable[[], Result]) -> Result:
+        """A row's result, measured unless an earlier run left it."""
+        results = self.results().get(part, {}).get(scan, {})
+        if row not in results:
+            results[row] = measure()
+            self.keep(part, scan, results)
+        return results[row]
+
+    def run(self, name: str, command: Sequence[object], folder: Path | None = None, **environment: str) -> Result:
+        print(f"{name} ...", end=" ", file=sys.stderr, flush=True)
+        log, record = self.log(name), self.folder / f"last-{os.getpid()}.json"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        launch = [sys.executable, "-S", Path(__file__).with_name("launch.py"), record, *command]
+        before = _processor_seconds()
+        with log.open("w") as file:
+            status = subprocess.call(
+                list(map(str, launch)), cwd=folder or ROOT, env=os.environ | environment, stdout=file, stderr=file
+            )
+        if status:
+            raise Failed(f"{name} failed. {log} ends:\n{log.read_text()[-1500:]}")
+        result = Result(**json.loads(record.read_text()))
+        record.unlink()
+        others = _processor_seconds() - before - result.processor
+        print(f"{result.seconds:.1f} s", file=sys.stderr)
+        return replace(result, crowded=others > BUSY * result.seconds + 0.2)
+
+    def log(self, name: str) -> Path:
+        return self.folder / "logs" / (re.sub(r"\W+", "-", name).strip("-") + ".log")
+
+    def scratch(self, *names: str) -> Path:
+        folder = self.folder.joinpath(f"scratch-{self.threads}", *names)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def scan(self, name: str) -> ScanFiles:
+        if name == "real":
+            assert self.real
+            return self.real
+        self._make(name)
+        return scan_files(name, self.folder / "scans")
+
+    def atlas(self) -> Atlas:
+        folder = self._make("atlas")
+        return Atlas(folder=folder, template=folder / "template.nii.gz")
+
+    def _make(self, name: str) -> Path:
+        folder = self.folder / "scans" / name
+        if not any(folder.glob("*.nii*")):
+            self.run(f"making {name}", [sys.executable, "-m", "benchmarks.bench.scans", name, folder.parent])
+        return folder
+
+
+def _processor_seconds() -> float:
+    """Of the whole machine."""
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system
