@@ -1,7 +1,7 @@
 # Scans that are downloaded: HCP's, and the Prisma slices in MDT's wheel.
 
 from kqfold.sources.hcp_layout import Bucket
-from kqfold.sources.subjects import fetched_files
+from kqfold.sources.subjects import fetched_files, fetched_structural
 
 FETCHED = dict(fetched_files(plan.source_folder("{cohort}"), "{subject}"))
 TABLES_AND_MASK = {kind: FETCHED[kind] for kind in ("bval", "bvec", "mask")}
@@ -44,6 +44,15 @@ use rule download_hcp as borrow_hcp with:
         cohort=one_of(name for name in HCP if not HCP[name].keep_raw),
 
 
+use rule download_hcp as download_hcp_structural with:
+    output:
+        **dict(fetched_structural(plan.source_folder("{cohort}"), "{subject}")),
+    log:
+        "results/logs/download_hcp_structural/{cohort}/{subject}.log",
+    wildcard_constraints:
+        cohort=one_of(HCP),
+
+
 rule download_mdt:
     output:
         **TABLES_AND_MASK,
@@ -70,3 +79,4 @@ rule download_mdt:
 rule download:
     input:
         [plan.raw(name, scan).files.dwi for name in HCP for scan in plan.images(name)],
+        lambda wildcards: [files.t1w for (name, _), files in STRUCTURAL.items() if name in HCP],

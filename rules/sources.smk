@@ -37,6 +37,32 @@ rule simulate:
         "../scripts/simulate.py"
 
 
+def simulate_structural_args(wildcards):
+    return {key: value for key, value in simulate_args(wildcards).items() if key != "like"}
+
+
+rule simulate_structural:
+    output:
+        t1w="results/sourcedata/{cohort}/sub-{number}_T1w.nii.gz",
+        t2w="results/sourcedata/{cohort}/sub-{number}_T2w.nii.gz",
+    log:
+        "results/logs/simulate_structural/{cohort}/{number}.log",
+    wildcard_constraints:
+        cohort=cohorts_of("simulated"),
+        number=r"\d+",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=lambda wildcards: 1000 + round(4000 / settings.cohorts[wildcards.cohort].voxel ** 3),
+        runtime=scaled(10),
+    params:
+        args=simulate_structural_args,
+        code=code("simulate_structural.py"),
+    script:
+        "../scripts/simulate_structural.py"
+
+
 def survey_args(wildcards):
     scan = (plan.surveyed if wildcards.state else plan.raw)(*member(wildcards))
     on_disk = not (wildcards.state or settings.cohorts[wildcards.cohort].is_fetched())

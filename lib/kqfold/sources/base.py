@@ -9,6 +9,8 @@ from typing import ClassVar, Literal, Self
 from pydantic import model_validator
 
 from kqfold.data.files import Reading, ScanFiles
+from kqfold.data.structural import StructuralFiles
+from kqfold.errors import InputError
 from kqfold.settings import Settings
 
 
@@ -71,6 +73,10 @@ class Cohort(Settings):
         Scans that a rule fetches or makes lie in `folder`. With `offline`, as in a dry run, ask no server.
         """
         raise NotImplementedError
+
+    def structural(self, entry: Entry, folder: Path) -> StructuralFiles:
+        """A scan's T1 and T2 images, or an InputError. It is asked only when a method reads them."""
+        raise InputError(f"The source {self.source} has none. Leave out the method, or this cohort.")
 
     def is_fetched(self) -> bool:
         """Whether a rule fetches or makes the scans, so that they can't be checked when the run starts."""

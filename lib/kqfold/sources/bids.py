@@ -6,10 +6,11 @@ from typing import Literal
 
 from pydantic import field_validator
 
+from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.sources.base import Cohort, Entry
-from kqfold.sources.bids_layout import Image, images, list_folder
-from kqfold.sources.subjects import Label, Problems, Subjects, UserPath, attributes
+from kqfold.sources.bids_layout import Image, images, list_folder, structural_image
+from kqfold.sources.subjects import Label, Problems, Subjects, UserPath, attributes, present_structural
 from kqfold.tables import Row, bare_label, read_subjects, some
 
 Entity = Literal["ses", "acq", "rec", "dir", "run", "space", "desc"]
@@ -48,6 +49,11 @@ class TreeCohort(Cohort):
             problems.append(f"{self._none_for(without)} Check source, select and subjects.")
         problems.check()
         return entries
+
+    def structural(self, entry: Entry, folder: Path) -> StructuralFiles:
+        assert entry.files is not None
+        paths = {suffix.lower(): structural_image(entry.files.dwi, suffix) for suffix in ("T1w", "T2w")}
+        return present_structural("In a DataLad dataset, run `datalad get` on it.", **paths)
 
     def notes(self, folder: Path) -> list[str]:
         without = [subject for subject, own in self._images(Problems())[0].items() if not own]

@@ -69,7 +69,7 @@ class Image:
 
 
 def list_folder(folder: str | Path, entity: str) -> tuple[list[File], dict[str, str]]:
-    """A folder's diffusion files and masks, and the paths of its `entity`-label folders by label."""
+    """A folder's images, tables and masks, and the paths of its `entity`-label folders by label."""
     files, folders = [], {}
     try:
         with os.scandir(folder) as listing:
@@ -79,12 +79,32 @@ def list_folder(folder: str | Path, entity: str) -> tuple[list[File], dict[str, 
     for item in items:
         stem, _, extension = item.name.partition(".")
         *pairs, suffix = stem.split("_")
-        if suffix in ("dwi", "mask") and extension:
+        if suffix in ("dwi", "mask", "T1w", "T2w") and extension:
             entities = dict(pair.partition("-")[::2] for pair in pairs)
             files.append(File(item.path, entities, suffix, extension))
         elif item.name.startswith(f"{entity}-") and item.is_dir():
             folders[item.name.removeprefix(f"{entity}-")] = item.path
     return files, folders
+
+
+def structural_image(dwi: Path, suffix: str) -> Path:
+    """The T1w or T2w image of a scan's session, or else of its subject, that is in no template's space."""
+    above = dwi.parent.parent
+    folders = [above / "anat", *([above.parent / "anat"] if above.name.startswith("ses-") else [])]
+    for folder in filter(Path.is_dir, folders):
+        found = [
+            Path(file.path)
+            for file in list_folder(folder, "")[0]
+            if file.suffix == suffix
+            and file.extension in _IMAGES
+            and file.entities.get("space", "ACPC") in ("ACPC", "T1w")
+            and file.entities.get("part", "mag") == "mag"
+        ]
+        if len(found) > 1:
+            raise InputError(f"{some(found)} could each be its {suffix}. Keep one, or use a table of subjects.")
+        if found:
+            return found[0]
+    raise InputError(f"There is no {suffix} image in {' or '.join(map(str, folders))}. Add it, or omit the subject.")
 
 
 def images(subject_folder: str, above: list[File]) -> Iterator[Image]:

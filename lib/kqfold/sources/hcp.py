@@ -7,11 +7,21 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from kqfold.data.files import ScanFiles
+from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.provenance import read_json, write_json
 from kqfold.sources.base import Cohort, Entry
-from kqfold.sources.hcp_layout import DIFFUSION, NAMES, Bucket, Holding, holding
-from kqfold.sources.subjects import Problems, Subjects, UserPath, attributes, fetched_files, listed
+from kqfold.sources.hcp_layout import DIFFUSION, NAMES, STRUCTURAL, Bucket, Holding, holding
+from kqfold.sources.subjects import (
+    Problems,
+    Subjects,
+    UserPath,
+    attributes,
+    fetched_files,
+    fetched_structural,
+    listed,
+    present_structural,
+)
 from kqfold.tables import read_subjects, some
 
 RECORD = "bucket.json"
@@ -53,6 +63,12 @@ class HCPCohort(Cohort, Bucket):
             for subject in subjects
             if holdings.get(subject, "whole") == "whole"
         ]
+
+    def structural(self, entry: Entry, folder: Path) -> StructuralFiles:
+        if not self.folder:
+            return fetched_structural(folder, entry.subject)
+        paths = {kind: self._root() / entry.subject / place for kind, place in STRUCTURAL.items()}
+        return present_structural("Add HCP's preprocessed structural package to the folder.", **paths)
 
     def is_fetched(self) -> bool:
         return self.folder is None

@@ -20,7 +20,7 @@ from botocore.exceptions import BotoCoreError, ClientError, ConfigParseError, Pr
 
 from kqfold.errors import InputError
 from kqfold.files import whole
-from kqfold.sources.hcp_layout import DIFFUSION, NAMES, Bucket, Holding, holding
+from kqfold.sources.hcp_layout import DIFFUSION, PLACES, Bucket, Holding, holding
 
 _KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 _GET_KEYS = "HCP issues keys at balsa.wustl.edu to those who accept its data use terms"
@@ -50,19 +50,19 @@ def survey(bucket: Bucket, subjects: list[str]) -> dict[str, Holding]:
         with ThreadPoolExecutor(_CONNECTIONS) as pool:
             holdings = dict(zip(subjects, [first, *pool.map(ask, subjects[1:])], strict=True))
         if subject := next((subject for subject in subjects if holdings[subject] == "whole"), None):
-            _size(s3, bucket, bucket.key(subject, NAMES["dwi"]))  # the right to list is not the right to read
+            _size(s3, bucket, bucket.key(subject, "dwi"))  # the right to list is not the right to read
     return holdings
 
 
 def fetch_subject(bucket: Bucket, subject: str, **files: Path) -> None:
-    """Download a subject's dwi, bval, bvec and mask into a folder of its own. Each appears once it has its size."""
-    for leftover in files["dwi"].parent.glob(".partial-*"):  # a killed download's, perhaps a gigabyte
+    """Download a subject's files, by their kind in PLACES, into a folder of their own. Each appears when whole."""
+    for leftover in next(iter(files.values())).parent.glob(".partial-*"):  # a killed download's, perhaps a gigabyte
         shutil.rmtree(leftover)
     # In parts, each tried again if its connection drops. The other transfer client probes for a cloud machine.
     transfer = TransferConfig(num_download_attempts=_ATTEMPTS, preferred_transfer_client="classic")
-    with _connection(bucket, subject) as s3:
-        for kind, name in NAMES.items():
-            key = bucket.key(subject, name)
+    with _connection(bucket, subject, "diffusion data" if "dwi" in files else "T1 or T2 image") as s3:
+        for kind in (kind for kind in PLACES if kind in files):
+            key = bucket.key(subject, kind)
             size = _size(s3, bucket, key)
             with whole(files[kind]) as partial:
                 s3.download_file(bucket.bucket, key, str(partial), Config=transfer)
@@ -93,7 +93,7 @@ def _credentials(profile: str | None) -> tuple[dict[str, str], str]:
 
 
 @contextmanager
-def _connection(bucket: Bucket, subject: str = "") -> Iterator[Any]:
+def _connection(bucket: Bucket, subject: str = "", wanted: str = "diffusion data") -> Iterator[Any]:
     """An S3 client whose failures become one message each."""
     config = Config(
         defaults_mode="standard",  # "auto" asks the metadata address for the region
@@ -107,7 +107,7 @@ def _connection(bucket: Bucket, subject: str = "") -> Iterator[Any]:
     except (ConfigParseError, ProfileNotFound) as error:  # these name only a file or a profile
         raise InputError(f"{error}. Mend the AWS credentials file, or unset AWS_PROFILE.") from None
     except ClientError as error:
-        raise InputError(_refusal(error.response, bucket, subject, place)) from None
+        raise InputError(_refusal(error.response, bucket, subject, wanted, place)) from None
     except (BotoCoreError, Boto3Error) as error:
         raise InputError(
             f"The connection to {bucket.address} failed, in {_ATTEMPTS} attempts ({type(error).__name__}). "
@@ -115,12 +115,12 @@ def _connection(bucket: Bucket, subject: str = "") -> Iterator[Any]:
         ) from None
 
 
-def _refusal(response: dict[str, Any], bucket: Bucket, subject: str, place: str) -> str:
+def _refusal(response: dict[str, Any], bucket: Bucket, subject: str, wanted: str, place: str) -> str:
     code = response["Error"].get("Code")
     if code == "NoSuchBucket":
         return f"There is no bucket at {bucket.address}. Check bucket and endpoint."
     if code in ("NoSuchKey", "404"):
-        return f"Subject {subject} has no diffusion data in {bucket.address} any more. Remove it from subjects."
+        return f"Subject {subject} has no {wanted} in {bucket.address}. Remove it from subjects."
     if response["ResponseMetadata"].get("HTTPStatusCode") in (401, 403):
         cause = _DENIALS.get(code, f"the server says {code}")
         return f"Access to {bucket.address} was denied to the keys in {place}: {cause}. {_GET_KEYS}; no others will do."

@@ -1,4 +1,4 @@
-"""Where HCP keeps a subject's diffusion scan."""
+"""Where HCP keeps a subject's scans."""
 
 from collections.abc import Collection
 from typing import Literal
@@ -10,6 +10,9 @@ from kqfold.settings import Settings
 
 DIFFUSION = "T1w/Diffusion"
 NAMES = {"bval": "bvals", "bvec": "bvecs", "mask": "nodif_brain_mask.nii.gz", "dwi": "data.nii.gz"}  # smallest first
+# Bias-corrected, at 0.7 mm, and in the same space as the diffusion scan
+STRUCTURAL = {"t1w": "T1w/T1w_acpc_dc_restore.nii.gz", "t2w": "T1w/T2w_acpc_dc_restore.nii.gz"}
+PLACES = {kind: f"{DIFFUSION}/{name}" for kind, name in NAMES.items()} | STRUCTURAL
 
 Holding = Literal["whole", "incomplete", "no diffusion", "absent"]
 
@@ -41,9 +44,9 @@ class Bucket(Settings):
     def address(self) -> str:
         return f"{self.endpoint or 's3:/'}/{self.bucket}/{self.prefix}"
 
-    def key(self, subject: str, name: str = "") -> str:
-        """The start of a subject's keys, or the key of one of its diffusion files."""
-        return f"{self.prefix}/{subject}/".lstrip("/") + (name and f"{DIFFUSION}/{name}")
+    def key(self, subject: str, kind: str = "") -> str:
+        """The start of a subject's keys, or the key of one of its PLACES."""
+        return f"{self.prefix}/{subject}/".lstrip("/") + (kind and PLACES[kind])
 
 
 def holding(names: Collection[str]) -> Holding:

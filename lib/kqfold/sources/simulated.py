@@ -1,14 +1,17 @@
 """A cohort of simulated subjects."""
 
+import zlib
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from kqfold.data.files import ScanFiles
+from kqfold.data.structural import StructuralFiles
 from kqfold.physics.simulator.catalogue import BUNDLES
 from kqfold.settings import Name, Settings
 from kqfold.sources.base import Cohort, Entry
+from kqfold.sources.subjects import structural_at
 
 PROTOCOLS = {"hcp": {0: 18, 1000: 90, 2000: 90, 3000: 90}, "clinical": {0: 1, 1000: 30}}
 
@@ -72,6 +75,13 @@ class SimulatedCohort(Cohort):
             group = {"group": "patient" if is_patient(number) else "control"} if self.disease else {}
             entries.append(Entry(f"{number:03}", files, attributes=group))
         return entries
+
+    def structural(self, entry: Entry, folder: Path) -> StructuralFiles:
+        return structural_at(folder / entry.stem)
+
+    def seed_of(self, name: str, number: int) -> list[int]:
+        """The cohort's name enters a subject's seed, so that two cohorts never hold the same subject."""
+        return [zlib.crc32(name.encode()), self.seed, number]
 
     def is_fetched(self) -> bool:
         return True

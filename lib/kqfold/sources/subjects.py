@@ -10,6 +10,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
 from kqfold.data.files import ScanFiles
+from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.tables import ID_COLUMNS, Row, bare_label, column_name, read_subject_rows, read_text, some
 
@@ -67,6 +68,22 @@ def fetched_files(folder: Path, subject: str) -> ScanFiles:
     stem = folder / f"sub-{subject}" / f"sub-{subject}"
     endings = {"dwi": "dwi.nii.gz", "bval": "dwi.bval", "bvec": "dwi.bvec", "mask": "mask.nii.gz"}
     return ScanFiles(**{kind: Path(f"{stem}_{ending}") for kind, ending in endings.items()})
+
+
+def structural_at(stem: Path) -> StructuralFiles:
+    """Where a rule puts the T1 and T2 images that it fetches or makes."""
+    return StructuralFiles(t1w=Path(f"{stem}_T1w.nii.gz"), t2w=Path(f"{stem}_T2w.nii.gz"))
+
+
+def fetched_structural(folder: Path, subject: str) -> StructuralFiles:
+    """In a folder of their own: a download clears its folder of partial files, and the scan's may be under way."""
+    return structural_at(folder / f"sub-{subject}" / "anat" / f"sub-{subject}")
+
+
+def present_structural(remedy: str, **paths: Path) -> StructuralFiles:
+    if absent := [path for path in paths.values() if not path.is_file()]:
+        raise InputError(f"Found no file {some(absent)}. {remedy}")
+    return StructuralFiles(**paths)
 
 
 class Problems(list[str]):

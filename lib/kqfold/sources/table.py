@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from kqfold.data.files import ScanFiles
+from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.sources.base import Cohort, Entry
-from kqfold.sources.subjects import Problems, Subjects, UserPath, attributes
+from kqfold.sources.subjects import Problems, Subjects, UserPath, attributes, present_structural
 from kqfold.tables import Row, bare_label, read_subject_rows, some
 
 _OTHER_HEADINGS = {"bvals": "bval", "bvecs": "bvec", "session_id": "session", "ses": "session"}
@@ -32,17 +33,23 @@ class TableCohort(Cohort):
         problems.check()
         return entries
 
+    def structural(self, entry: Entry, folder: Path) -> StructuralFiles:
+        cells = {name: entry.attributes.get(name) or entry.attributes.get(name[:2], "") for name in ("t1w", "t2w")}
+        if empty := [name for name, cell in cells.items() if not cell]:
+            raise InputError(f"Give the {' and '.join(empty)} of its row in {self.table}, as paths from the table.")
+        paths = {name: self._path(cell) for name, cell in cells.items()}
+        return present_structural("Paths are relative to the table's folder.", **paths)
+
+    def _path(self, cell: str) -> Path:
+        # A table typed on Windows has backslashes.
+        return self.table.parent / Path(cell.replace("\\", "/")).expanduser()
+
     def _entry(self, row: Row, problems: Problems) -> Entry:
         row = {_OTHER_HEADINGS.get(name, name): text for name, text in row.items()}
         subject = row.pop("subject")
         session = bare_label(row.pop("session", ""), "ses") or None
         run = bare_label(row.pop("run", ""), "run") or None
-        # A table typed on Windows has backslashes.
-        paths = {
-            name: self.table.parent / Path(row.pop(name).replace("\\", "/")).expanduser()
-            for name in ScanFiles.model_fields
-            if name in row
-        }
+        paths = {name: self._path(row.pop(name)) for name in ScanFiles.model_fields if name in row}
         files = None
         with problems.noting(f"{self.table}, subject {subject}: "):
             files = _files(paths)

@@ -1,6 +1,5 @@
 """Write one simulated subject."""
 
-import zlib
 from pathlib import Path
 
 from kqfold.data.files import Reading, ScanFiles
@@ -16,15 +15,12 @@ from kqfold.sources.simulated import SimulatedCohort, is_patient
 def simulate_subject(
     cohort: SimulatedCohort, name: str, number: int, like: tuple[ScanFiles, Reading] | None, dwi: Path
 ) -> None:
-    """Write the scan, its mask and its true fibres (as `sh2peaks` lays them out, each as long as its fraction).
-
-    The cohort's name enters the seed, so that two cohorts never hold the same subject.
-    """
+    """Write the scan, its mask and its true fibres (as `sh2peaks` lays them out, each as long as its fraction)."""
     gradients = read_header(*like)[1] if like else make_gradients(cohort.protocol)
     disease = cohort.disease if is_patient(number) else None
     loss = dict.fromkeys(disease.bundles, disease.axon_loss) if disease else None
     grid = brain_grid(cohort.voxel, cohort.slices)
-    subject = simulate(grid, gradients, [zlib.crc32(name.encode()), cohort.seed, number], cohort.snr, loss)
+    subject = simulate(grid, gradients, cohort.seed_of(name, number), cohort.snr, loss)
     stem, anatomy = str(dwi).removesuffix("_dwi.nii.gz"), subject.anatomy
     write_scan(Path(f"{stem}_dwi"), subject.dense, grid, gradients)
     write_image(Path(f"{stem}_mask.nii.gz"), anatomy.mask, grid)

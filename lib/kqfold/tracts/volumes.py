@@ -52,6 +52,10 @@ class Volume:
             ndimage.gaussian_filter(self.data, sigma / self.voxel_size, mode="nearest", truncate=3), self.affine
         )
 
+    def antialiased(self, spacing: float) -> "Volume":
+        """Ready to be sampled every `spacing` mm: the blur makes up the difference between the voxels' widths."""
+        return self.blurred(0.4 * np.sqrt(np.maximum(spacing**2 - self.voxel_size**2, 0)))
+
     def lattice(self) -> Floats:
         """(X, Y, Z, 3): the world position of every voxel."""
         return move(self.affine, np.moveaxis(np.indices(self.data.shape, dtype=float), 0, -1))
@@ -63,9 +67,7 @@ class Volume:
         affine = np.diag([spacing, spacing, spacing, 1.0])
         affine[:3, 3] = low
         grid = Volume(np.empty(np.ceil((high - low) / spacing).astype(int) + 1, np.float32), affine).lattice()
-        # The blur makes up the difference between the two voxels' widths, so that nothing aliases.
-        source = self.blurred(0.4 * np.sqrt(np.maximum(spacing**2 - self.voxel_size**2, 0)))
-        return Volume(source.at(grid) * self.contains(grid), affine)
+        return Volume(self.antialiased(spacing).at(grid) * self.contains(grid), affine)
 
     def itk(self) -> sitk.Image:
         """The same image for SimpleITK, in our RAS: no file passes between us, so its LPS never enters."""
