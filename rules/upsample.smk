@@ -1,6 +1,13 @@
 # An upsample study, from full scans to its scores, and its models on new scans.
 
+from kqfold.tasks.upsample.settings import EXTRAS
 from kqfold.training.model import WEIGHTS
+from kqfold.workflow.upsample import structural_files
+
+try:
+    STRUCTURAL = structural_files(plan)
+except InputError as error:
+    sys.exit(f"{FAILED}{error}")
 
 
 def upsample_store_args(wildcards):
@@ -34,14 +41,53 @@ rule upsample_store:
         "../scripts/upsample_store.py"
 
 
+def upsample_extra_args(wildcards):
+    structural, samplings = wildcards.kind == "structural", settings.studies[wildcards.study].samplings
+    return {
+        "stored": plan.work(wildcards.study, member(wildcards), "stored"),
+        "kind": wildcards.kind,
+        "structural": STRUCTURAL[member(wildcards)] if structural else None,
+        "samplings": [] if structural else [sampling for sampling in samplings if sampling.mode == "multi-shell"],
+    }
+
+
+rule upsample_extra:
+    input:
+        needs(upsample_extra_args),
+    output:
+        out=directory("results/work/studies/{study}/{cohort}/{scan}/extra/{kind}"),
+    log:
+        "results/logs/upsample_extra/{study}/{kind}/{cohort}/{scan}.log",
+    wildcard_constraints:
+        kind=one_of(EXTRAS.values()),
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 2
+    resources:
+        mem_mb=scaled(2000, 4),
+        runtime=scaled(20, 0.05),
+    params:
+        args=upsample_extra_args,
+        code=code("upsample_extra.py"),
+    script:
+        "../scripts/upsample_extra.py"
+
+
+def upsample_extra_kind(wildcards):
+    return EXTRAS.get(settings.studies[wildcards.study].method(wildcards.method).method)
+
+
 def upsample_train_args(wildcards):
-    name, study = wildcards.study, settings.studies[wildcards.study]
+    name, study, kind = wildcards.study, settings.studies[wildcards.study], upsample_extra_kind(wildcards)
+    scans = plan.members(name, "train", "validation") if kind else []
     return {
         "settings": study.method(wildcards.method),
         "protocol": study.protocol,
         "training": [plan.work(name, scan, "stored") for scan in plan.members(name, "train")],
         "validation": [plan.work(name, scan, "stored") for scan in plan.members(name, "validation")],
         "simulated": settings.cohorts[study.cohort].simulated,
+        "extras": {str(plan.work(name, scan, "stored")): plan.work(name, scan, f"extra/{kind}") for scan in scans},
+        "people": training_people(plan, name),
     }
 
 
@@ -75,12 +121,13 @@ rule upsample_train:
 
 
 def upsample_evaluate_args(wildcards):
-    study = settings.studies[wildcards.study]
+    study, structural = settings.studies[wildcards.study], upsample_extra_kind(wildcards) == "structural"
     return {
         "model": plan.model(wildcards.study, *study.conditions, wildcards.method),
         "stored": plan.work(wildcards.study, member(wildcards), "stored"),
         "samplings": study.samplings,
         "scoring": study.scoring,
+        "extra": plan.work(wildcards.study, member(wildcards), "extra/structural") if structural else None,
     }
 
 
@@ -95,7 +142,7 @@ rule upsample_evaluate:
         "../envs/kqfold.yaml"
     threads: 1
     resources:
-        mem_mb=scaled(3000, 8),
+        mem_mb=scaled(3000, 5),
         runtime=by_size(120, 1440),
         gpu=method_gpus,
     params:
@@ -109,7 +156,7 @@ def upsample_summarise_args(wildcards):
     name, study = wildcards.study, settings.studies[wildcards.study]
     tested = {study.test_cohort or study.cohort: plan.members(name, "test")}
     tested |= {cohort: [(cohort, scan) for scan in plan.images(cohort)] for cohort in study.also_test}
-    methods = [method.name for method in study.methods]
+    methods = [run.name for run in study.runs]
     return {
         "name": name,
         "study": study,
@@ -151,10 +198,12 @@ rule upsample_summarise:
 
 
 def upsample_apply_args(wildcards):
+    structural = EXTRAS.get(plan.applied[wildcards.application].method) == "structural"
     return {
         "scan": applied_scan(wildcards),
         "model": plan.applied[wildcards.application].folder,
         "targets": settings.apply[wildcards.application].targets,
+        "structural": STRUCTURAL[settings.apply[wildcards.application].cohort, wildcards.scan] if structural else None,
     }
 
 

@@ -113,6 +113,11 @@ def test_a_given_table_is_added_less_what_was_measured_and_a_far_shell_is_said(f
         (lambda: ask([1000] * 3, TABLE.directions[1:3]), "3 b-values"),
         (lambda: ask([1000] * 2001, np.tile(FIBRE, (2001, 1))), "limit is 2,000"),
         (lambda: save_model("rows", "lowres") or ("--model", "rows"), "predicts nothing"),
+        (lambda: save_model("maps", "sr-q-dl") or ("--model", "maps"), "gives NODDI maps and no signal"),
+        (lambda: save_model("fods", "fod-net") or ("--model", "fods"), "gives FODs and no signal"),
+        (lambda: save_model("gan", "qspace-cgan") or ("--model", "gan"), "Give them with --t1w and --t2w"),
+        (lambda: ("--model", "model", "--t1w", "brain.nii.gz"), "go together"),
+        (lambda: ("--model", "model", "--t1w", "brain.nii.gz", "--t2w", "brain.nii.gz"), "reads no T1"),
         (lambda: np.savetxt("dwi.bval", 4 * TABLE.bvals[None]) or ("--model", "model"), "can't serve"),
     ],
 )
@@ -120,6 +125,18 @@ def test_bad_requests_are_refused_and_write_nothing(options, message, folder):
     with pytest.raises(InputError, match=message):
         run(*options())
     assert not (folder / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["pccnn-bv", "rcnn", "qspace-cgan"])
+def test_targets_predicted_in_groups_are_those_predicted_at_once(name, folder, monkeypatch):
+    save_model("model", name)
+    structural = ["--t1w", "brain.nii.gz", "--t2w", "brain.nii.gz"] * (name == "qspace-cgan")
+    run("--model", "model", "--directions", "20", *structural)
+    monkeypatch.setattr(stage, "GROUP_VALUES", 400)
+    run("--model", "model", "--directions", "20", *structural, out="grouped")
+    whole, grouped = (nib.load(f"{out}/dwi.nii.gz").get_fdata() for out in ("out", "grouped"))
+    assert whole[..., 13:].max() > 1
+    np.testing.assert_allclose(grouped, whole, atol=0.01)
 
 
 def test_the_input_is_never_overwritten(folder):

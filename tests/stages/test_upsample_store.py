@@ -25,3 +25,18 @@ def test_a_mask_that_is_made_does_not_depend_on_the_volumes_to_be_predicted(tmp_
         masks.append(Stored.read(tmp_path / name / "stored").scan().mask)
     assert np.array_equal(*masks)
     assert 0.85 < masks[0].sum() / subject.anatomy.mask.sum() < 1.15
+
+
+def test_each_input_shell_has_a_mask_that_knows_nothing_of_the_other(tmp_path):
+    grid, table = brain_grid(4, 3), make_gradients({0: 1, 1000: 12, 2000: 12})
+    dense = simulate(grid, table, 0).dense
+    samplings = [Sampling("single-shell", b, 6) for b in (1000, 2000)]
+    halved = dense.copy()
+    halved[:20, ..., table.shell == 1] = 0
+    sizes = []
+    for name, image in (("whole", dense), ("halved", halved)):
+        files, out = write_scan(tmp_path / name / "dwi", image, grid, table), tmp_path / name / "stored"
+        store_scan(Surveyed(files, Reading(), tmp_path / name), [1000, 2000], 6, False, out)
+        sizes.append([Stored.read(out).mask(sampling.shell).sum() for sampling in samplings])
+    assert sizes[1][0] < 0.9 * sizes[0][0]
+    assert sizes[1][1] == sizes[0][1]

@@ -221,6 +221,9 @@ def test_a_scan_without_the_shell_or_the_directions_is_refused(b, directions):
         {"also_test": ["sim"]},
         {"modes": ["both"]},
         {"modes": BOTH, "methods": ["kqnet"]},
+        {"methods": ["fod-net"]},
+        {"modes": BOTH, "input_shells": [1000, 2000], "methods": ["fod-net"]},
+        {"modes": BOTH, "methods": ["sr-q-dl"]},
     ],
 )
 def test_bad_settings_are_refused(wrong):

@@ -29,12 +29,19 @@ def upsample(
             help=f"With no --to-bval, fill each shell up to this many. Default: {DIRECTIONS}.",
         ),
     ] = None,
+    t1w: Annotated[Path | None, typer.Option(help="A T1 image aligned with DWI, for a model that reads one.")] = None,
+    t2w: Annotated[Path | None, typer.Option(help="The T2 image that goes with it.")] = None,
     device: Device = "cpu",
 ) -> None:
     """Predict the signal in more directions and shells. Measured volumes come first, as they were."""
     if (to_bval is None) != (to_bvec is None) or (to_bval and directions):
         raise InputError("Name the targets with both --to-bval and --to-bvec, or with --directions alone.")
+    if (t1w is None) != (t2w is None):
+        raise InputError("--t1w and --t2w go together. Give both or neither.")
+    from kqfold.data.structural import StructuralFiles
     from kqfold.stages.upsample import upsample
 
-    say(upsample(files, out, model, Targets(to_bval=to_bval, to_bvec=to_bvec, directions=directions), reading, device))
+    targets = Targets(to_bval=to_bval, to_bvec=to_bvec, directions=directions)
+    structural = StructuralFiles(t1w=t1w, t2w=t2w) if t1w and t2w else None
+    say(upsample(files, out, model, targets, reading, device, structural))
     say([f"Wrote {out / 'dwi.nii.gz'}"])

@@ -12,6 +12,6 @@ def signal_mae(predicted: np.ndarray, truth: np.ndarray, b0: np.ndarray) -> floa
 
 def psnr(predicted: np.ndarray, truth: np.ndarray) -> float:
     """Peak signal-to-noise ratio in dB. The peak is the truth's 99th percentile, which one bright voxel can't move."""
-    error = np.square(predicted - truth, dtype=float).mean()
+    error = np.einsum("vn,vn->", *[predicted - truth] * 2, dtype=float) / truth.size  # no array of float64 squares
     with np.errstate(divide="ignore"):
         return float(10 * np.log10(float(np.percentile(truth, PEAK_PERCENTILE)) ** 2 / error))

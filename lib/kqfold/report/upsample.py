@@ -16,7 +16,7 @@ CHANNELS = 6  # of a kernel that are drawn
 
 def images(pictures: Mapping[str, Path], samplings: Sequence[Sampling]) -> Markup | None:
     """For the shortest scan of each mode, a left-out volume and each method's prediction, over their error maps."""
-    found = {label: dict(np.load(path)) for label, path in pictures.items()}
+    found = {label: arrays for label, path in pictures.items() if (arrays := dict(np.load(path)))}
     shortest: dict[str, Sampling] = {}
     for sampling in sorted(samplings, key=lambda sampling: sampling.directions):
         if any(sampling.name in arrays for arrays in found.values()):
@@ -43,16 +43,16 @@ def images(pictures: Mapping[str, Path], samplings: Sequence[Sampling]) -> Marku
     return image(figure, "A left-out volume, its predictions and their errors")
 
 
-def kernels(methods: Mapping[str, Upsampler]) -> dict[str, Markup]:
+def kernels(models: Mapping[str, Path]) -> dict[str, Markup]:
     """Each PCCNN's angular kernel on the hemisphere about the target: a row for each pair of shells it knows."""
-    if not any(method.network for method in methods.values()):
+    if not models:
         return {}
     from kqfold.methods.upsample.pccnn import PCCNN
 
     edges = np.linspace(0, np.pi / 2, 46)
     drawn = {}
-    for label, method in methods.items():
-        if not isinstance(method, PCCNN):
+    for label, folder in models.items():
+        if not isinstance(method := Upsampler.load(folder), PCCNN):
             continue
         pairs = method.experience.shell_pairs[:3]
         weights = np.stack([method.kernel((edges[1:] + edges[:-1]) / 2, *pair) for pair in pairs])  # (pair, angle, C)

@@ -3,11 +3,14 @@
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.gradients import Gradients, write_fsl
 from kqfold.data.grid import Grid
 from kqfold.data.images import write_image, write_volumes
 from kqfold.data.read import read_header, read_scan, read_volumes
+from kqfold.data.structural import StructuralFiles, StructuralScan
 from kqfold.data.table import MIN_SHELL_VOLUMES, read_scheme
 from kqfold.errors import InputError, about
 from kqfold.files import check_folder, whole_folder
@@ -20,10 +23,22 @@ from kqfold.tasks.upsample.targets import DIRECTIONS, MAX_TARGETS, Targets, fill
 
 OUTPUTS = ("dwi.nii.gz", "dwi.bval", "dwi.bvec", "dwi.json")
 ENDINGS = {name: f"desc-upsampled_{name}" for name in OUTPUTS} | {"mask.nii.gz": "desc-brain_mask.nii.gz"}
+GROUP_VALUES = 230_000_000  # predicted at a time: about 280 volumes of an HCP brain
+NO_SIGNAL = {
+    "nothing": "predicts nothing",
+    "fods": "gives FODs and no signal",
+    "noddi": "gives NODDI maps and no signal",
+}
 
 
 def upsample(
-    files: ScanFiles, out: Path, model: Path | None, targets: Targets, reading: Reading, device: str = "cpu"
+    files: ScanFiles,
+    out: Path,
+    model: Path | None,
+    targets: Targets,
+    reading: Reading,
+    device: str = "cpu",
+    structural: StructuralFiles | None = None,
 ) -> tuple[str, ...]:
     """Write the measured volumes, untouched, and then the predicted ones, which are zero outside the mask.
 
@@ -32,25 +47,33 @@ def upsample(
     """
     out = Path(out)
     check_folder(out)
-    inputs = [*files.found().paths(), *targets.paths()]
+    inputs = [*files.found().paths(), *targets.paths(), *(dict(structural).values() if structural else ())]
     sidecar = files.dwi.with_name(files.dwi.name.removesuffix(".gz")).with_suffix(".json")  # the scanner's
     if clash := {path.resolve() for path in (*inputs, sidecar) if path.exists()} & {
         (out / name).resolve() for name in OUTPUTS
     }:
         raise InputError(f"Results in {out} would overwrite the input {min(clash)}. Choose another output folder.")
     wanted, notes = _wanted(files, targets, reading, *read_header(files, reading))
-    shipped = MethodSettings(method="kqnet", name="kqnet", options={"device": device})
-    method = Upsampler.load(model, device) if model else Upsampler.build(shipped)
-    if not method.predicts:
-        raise InputError(f"{model} holds {method.label}, which predicts nothing. Name another model.")
+    shipped = MethodSettings(method="kqnet", name="kqnet")
+    method = Upsampler.load(model, device) if model else Upsampler.build(shipped, device)
+    if method.gives != "signal":
+        raise InputError(f"{model} holds {method.label}, which {NO_SIGNAL[method.gives]}. Name another model.")
+    if structural and not method.structural:
+        raise InputError(f"{method.label} reads no T1 or T2 image. Leave out --t1w and --t2w.")
     scan = read_scan(files, reading)
+    if structural:
+        from kqfold.tasks.upsample.structural import read_structural  # it is slow to import
+
+        scan = StructuralScan.beside(scan, read_structural(structural, scan.mask, scan.grid))
     with about(files.dwi):
         notes = [*scan.notes, *notes, *method.check(scan, wanted)]
-    predicted = method.predict(scan, wanted)
+    # A group's prediction is written before the next is made, so many targets take no more memory than a few.
+    groups = np.array_split(np.arange(len(wanted)), -(-len(wanted) * len(scan.signal) // GROUP_VALUES))
+    predicted = (volume for group in groups for volume in method.predict(scan, wanted.select(group)).T)
 
     table = joined(scan.gradients, wanted)
     with whole_folder(out) as scratch:
-        volumes = chain(read_volumes(files, reading), map(scan.unmask, predicted.T))
+        volumes = chain(read_volumes(files, reading), map(scan.unmask, predicted))
         write_volumes(scratch / "dwi.nii.gz", volumes, len(table), scan.grid)
         write_fsl(table, scan.grid.stored_affine, scratch / "dwi.bval", scratch / "dwi.bvec")
         if not (files.mask and files.mask.resolve() == (out / "mask.nii.gz").resolve()):
@@ -68,9 +91,11 @@ def upsample(
     return tuple(notes)
 
 
-def apply_upsample(scan: Surveyed, model: Path, targets: Targets, device: str, image: Path) -> None:
+def apply_upsample(
+    scan: Surveyed, model: Path, targets: Targets, structural: StructuralFiles | None, device: str, image: Path
+) -> None:
     with published(image, ENDINGS) as folder:
-        upsample(scan.masked, folder, model, targets, scan.reading, device)
+        upsample(scan.masked, folder, model, targets, scan.reading, device, structural)
 
 
 def _wanted(

@@ -1,6 +1,5 @@
-"""Complete the short scans of one test scan with one model, and score them."""
+"""Give one model the short scans of one test scan, and score what it makes of them."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from kqfold.clock import Stopwatch
+from kqfold.data.gradients import Gradients
 from kqfold.errors import about
 from kqfold.files import whole_folder
 from kqfold.methods.upsample.base import Upsampler
@@ -17,39 +18,58 @@ from kqfold.tasks.upsample.scores import Judge, middle_slices
 from kqfold.tasks.upsample.store import Stored
 
 SCORES, PICTURES = "scores.json", "pictures.npz"
+SAMPLE, SAMPLE_VOXELS = "thousand voxels", 1000
 
 
 def evaluate_upsampler(
-    model: Path, stored: Path, samplings: Sequence[Sampling], scoring: Scoring, device: str, out: Path
+    model: Path,
+    stored: Path,
+    samplings: Sequence[Sampling],
+    scoring: Scoring,
+    device: str,
+    out: Path,
+    extra: Path | None = None,
 ) -> None:
-    """Write SCORES by sampling, and PICTURES: (3, X, Y) of a left-out volume, its prediction, and the mean error.
+    """Write SCORES by sampling, and PICTURES of those that the method predicts the signal of.
 
-    Pictures are of the middle slice, in per cent of the mean b=0. A single-shell scan has no multi-shell scores.
+    A single-shell scan has no multi-shell scores, and a method that gives no signal has no others.
     """
-    method, source = Upsampler.load(model, device), Stored.read(stored)
-    scan, table = source.scan(), source.gradients
+    method, source = Upsampler.load(model, device), Stored.read(stored, extra)
+    scan, table = source.scan(method.structural), source.gradients
+    masks = {sampling.shell: source.mask(sampling.shell) for sampling in samplings}
     with about(stored):
-        judge = Judge(replace(scan, signal=source.truth()), scoring)
-    scored, shown = scan.within(judge.region), middle_slices(judge.region, 1)
+        judge = Judge(replace(source.scan(), signal=source.truth()), scoring, np.all([*masks.values()], axis=0))
+    estimates = method.gives in ("fods", "noddi")
     scores, notes = {}, []
     pictures: dict[str, Any] = {}
     for sampling in samplings:
-        if sampling.mode == "multi-shell" and len(table.shells) == 2:
+        if len(table.shells) == 2 if sampling.mode == "multi-shell" else estimates:
             continue
         measured, wanted = sampling.split(table)
-        # The method is given these volumes and nothing else of the scan but its mask.
-        short, targets = scan.select(measured), table.select(wanted)
+        # The method is given these volumes, their mask, and any T1 and T2 images that it reads.
+        short, targets = scan.select(measured).within(masks[sampling.shell]), table.select(wanted)
         notes += method.check(short, targets)
-        start = time.perf_counter()
-        predicted = method.predict(short, targets, judge.region) if method.predicts else None
-        spent = {"prediction_seconds": time.perf_counter() - start}
-        scores[sampling.name] = judge.scores(measured, wanted, scored.signal[:, measured], predicted) | spent
-        if predicted is not None:
-            truth, guess = judge.truth[shown[judge.region]][:, wanted], predicted[shown[judge.region]]
-            volume = targets.shell.argmax()
-            picture = np.zeros((3, *shown.shape[:2]), np.float32)
-            picture[:, shown.any(axis=2)] = truth[:, volume], guess[:, volume], np.abs(guess - truth).mean(axis=1)
-            pictures[sampling.name] = 100 * picture / judge.truth[:, table.b0].mean()
+        watch, made = Stopwatch(), None
+        if method.gives != "nothing":
+            made = method.estimate(short, judge.region) if estimates else method.predict(short, targets, judge.region)
+        spent = {"prediction_seconds": watch.read()[0]}
+        if made is not None:
+            spent |= watch.per_sample(len(made) / SAMPLE_VOXELS)
+            if estimates:
+                scores[sampling.name] = judge.estimate_scores(method.gives, made) | spent
+                continue
+            pictures[sampling.name] = _picture(judge, made, wanted, targets)
+        scores[sampling.name] = judge.scores(measured, wanted, short.within(judge.region).signal, made) | spent
     with whole_folder(out) as scratch:
         np.savez_compressed(scratch / PICTURES, **pictures)
         write_sidecar(scratch / SCORES, [model, stored], scoring, Scores=scores, Notes=list(dict.fromkeys(notes)))
+
+
+def _picture(judge: Judge, predicted: np.ndarray, wanted: np.ndarray, targets: Gradients) -> np.ndarray:
+    """(3, X, Y) of the middle slice, in per cent of the mean b=0: a left-out volume, its prediction, the mean error."""
+    shown = middle_slices(judge.region, 1)
+    truth, guess = judge.truth[shown[judge.region]][:, wanted], predicted[shown[judge.region]]
+    volume = targets.shell.argmax()
+    picture = np.zeros((3, *shown.shape[:2]), np.float32)
+    picture[:, shown.any(axis=2)] = truth[:, volume], guess[:, volume], np.abs(guess - truth).mean(axis=1)
+    return 100 * picture / judge.truth[:, judge.table.b0].mean()

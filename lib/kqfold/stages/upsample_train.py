@@ -1,12 +1,15 @@
 """Train one method of an upsample study."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from kqfold.methods.registry import MethodSettings
 from kqfold.methods.upsample.base import Upsampler
+from kqfold.stages.train import Lessons, train_and_save
+from kqfold.tasks.people import People
 from kqfold.tasks.upsample.protocol import Protocol
 from kqfold.tasks.upsample.store import Stored
 
@@ -22,33 +25,32 @@ def train_upsampler(
     device: str,
     checkpoint: tuple[Path, str],
     out: Path,
+    extras: Mapping[str, Path] | None = None,
+    people: People | None = None,
 ) -> None:
-    """Write a model folder from stored scans. A classical method's has no weights.
-
-    `checkpoint` is a file, and a key that changes whenever the data, settings or code do.
-    """
+    """Write a model folder from stored scans. `extras` are what `store_extra` wrote, by the stored scan's folder."""
     method = Upsampler.build(settings, device)
-    history = []
-    if method.network is not None:
+
+    def lessons() -> Lessons:
+        from kqfold.methods.upsample.estimator import Estimator
         from kqfold.methods.upsample.learned import LearnedUpsampler
+        from kqfold.tasks.upsample.estimates import Estimates
         from kqfold.tasks.upsample.examples import Examples, experience_of
-        from kqfold.training.checkpoint import Checkpoint
-        from kqfold.training.loop import fit
 
         assert isinstance(method, LearnedUpsampler), "an upsampler with a network subclasses LearnedUpsampler"
-        examples, held_out = (Examples(method, [*map(Stored.read, part)], protocol) for part in (training, validation))
+        parts = [[Stored.read(path, (extras or {}).get(str(path))) for path in part] for part in (training, validation)]
         # Weights that stay as they are have seen only what they had, and scale intensities as they did.
         kept = LearnedUpsampler.load(settings.start).experience if settings.start and settings.epochs == 0 else None
-        method.facts |= {"experience": kept or experience_of(examples.scans, protocol), "recipe": method.recipe}
-        checks = min(protocol.steps, VALIDATION_STEPS)
-        history = fit(
-            method.network,
-            method.recipe,
-            lambda random: examples.batches(random, protocol.steps),
-            protocol.steps,
-            (lambda: held_out.batches(np.random.default_rng(0), checks)) if validation else None,
-            Checkpoint(*checkpoint),
-            settings.name,
+        method.facts["experience"] = kept or experience_of(parts[0], protocol)
+        examples, held_out = (
+            Estimates(method, scans) if isinstance(method, Estimator) else Examples(method, scans, protocol)
+            for scans in parts
         )
-    method.save(out, trained_on={"scans": len(training), "simulated": simulated, "protocol": protocol}, history=history)
-    checkpoint[0].unlink(missing_ok=True)
+        batches = partial(examples.batches, steps=protocol.steps)
+        if isinstance(method, Estimator) and not settings.start:
+            method.calibrate(batches(np.random.default_rng(0)))
+        checks = partial(held_out.batches, steps=min(protocol.steps, VALIDATION_STEPS))
+        return Lessons(batches, protocol.steps, checks if validation else None)
+
+    trained_on = {"scans": len(training), "simulated": simulated, "protocol": protocol}
+    train_and_save(method, lessons, people, checkpoint, out, trained_on=trained_on)

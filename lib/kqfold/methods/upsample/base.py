@@ -1,7 +1,7 @@
 """What an upsampling method must do, and how a scan is cut into problems of one shell in and one out."""
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from kqfold.data.scan import Scan
 from kqfold.data.tensors import design_matrix
 from kqfold.errors import InputError
 from kqfold.methods.base import Method
+
+Gives = Literal["signal", "fods", "noddi", "nothing"]
 
 
 def shell_ratio(first: float | np.ndarray, second: float | np.ndarray) -> np.ndarray:
@@ -27,10 +29,15 @@ def usable_shells(gradients: Gradients) -> list[int]:
 
 
 class Upsampler(Method):
-    """Subclasses define `predict_shell`."""
+    """Subclasses define `predict_shell`, or `estimate` if what they give is not the signal."""
 
     task = "upsample"
-    predicts: ClassVar[bool] = True  # false for the row that scores the measured volumes alone
+    gives: ClassVar[Gives] = "signal"
+    structural: ClassVar[bool] = False  # whether its scans must be StructuralScans
+
+    def estimate(self, scan: Scan, region: np.ndarray) -> np.ndarray:
+        """(R, 45) FODs or (R, 3) NODDI maps, as a scan of every shell would give them in the R voxels of `region`."""
+        raise NotImplementedError
 
     def predict_shell(self, scan: Scan, targets: Gradients, region: np.ndarray) -> np.ndarray:
         """(R, T): one shell's targets in the R voxels of `region`, from a scan of b=0 and one shell."""

@@ -20,10 +20,7 @@ def interpolation_matrix(inputs: np.ndarray, targets: np.ndarray, smoothness: fl
     """
     if smoothness is None:
         smoothness = float(np.interp(len(inputs), list(SMOOTHNESS), list(SMOOTHNESS.values())))
-    basis, degrees = sh.basis(np.concatenate([inputs, targets])), sh.degrees()
-    measured, wanted = basis[: len(inputs)], basis[len(inputs) :]
-    penalty = np.diag(smoothness * (degrees * (degrees + 1.0)) ** 2)
-    return (wanted @ np.linalg.solve(measured.T @ measured + penalty, measured.T)).astype(np.float32)
+    return (sh.basis(targets) @ sh.fit(inputs, smoothness)).astype(np.float32)
 
 
 def interpolate(matrix: np.ndarray, signal: np.ndarray) -> np.ndarray:
@@ -45,7 +42,7 @@ class Lowres(Upsampler):
     """Adds nothing: FODs and NODDI are fitted to the measured volumes."""
 
     label = "Lowres"
-    predicts = False
+    gives = "nothing"
 
 
 class SHInterpolation(Upsampler):

@@ -21,9 +21,12 @@ class ShippedKQNet(Upsampler):
 
     label = "kqnet, shipped weights"
 
-    def __init__(self, size: Size, device: str = "cpu") -> None:
+    def __init__(self, size: Size) -> None:
         super().__init__(size)
-        self.kqnet = KQNet.load(SHIPPED, device)
+        self.kqnet = KQNet.load(SHIPPED)
+
+    def move(self, device: str) -> None:
+        self.kqnet.move(device)
 
     def check(self, scan: Scan, targets: Gradients) -> list[str]:
         _on_measured_shells(targets, scan.gradients)
@@ -43,8 +46,10 @@ class ShippedKQNet(Upsampler):
         rows = slice(None) if region is None else region[scan.mask]
         tissues = self.kqnet.expect(short).tissues[rows]
         # Three tissues can't match every voxel's decay with b, so each shell keeps the mean that was measured.
-        offset = measured.shell_means(scan.signal[rows] - tissues @ fitted)
-        return (tissues @ wanted + offset[:, shell]).clip(0)
+        offset = measured.shell_means(scan.signal)[rows] - tissues @ measured.shell_means(fitted)
+        predicted = tissues @ wanted
+        predicted += offset[:, shell]
+        return predicted.clip(min=0, out=predicted)
 
 
 def _short(scan: Scan) -> ShortScan:

@@ -1,14 +1,18 @@
 """What all trained upsamplers share: prediction in tiles, and knowing what they were trained on."""
 
+from collections.abc import Iterator
+from typing import ClassVar
+
 import numpy as np
 import torch
 from pydantic import ValidationError
 
 from kqfold.data.gradients import Gradients
 from kqfold.data.scan import Scan
+from kqfold.data.structural import StructuralScan
 from kqfold.errors import InputError
 from kqfold.methods.upsample.base import Upsampler, shell_ratio
-from kqfold.methods.upsample.patches import Layout, Normalisation, Patch, bounds, sample, tiles
+from kqfold.methods.upsample.patches import Box, Layout, Normalisation, Patch, bounds, sample, tiles, windows
 from kqfold.settings import Settings
 from kqfold.training.network import Network
 
@@ -27,6 +31,12 @@ class Experience(Settings):
     patch: int = 10  # voxels along a side of the training patches
 
 
+def conditions(table: Gradients) -> np.ndarray:
+    """(N, 4) float32: each direction and its b/1000. Of g and -g, which measure the same, it is the upper."""
+    flipped = np.where(table.directions @ [1e-6, 1e-3, 1] < 0, -1, 1)  # the tilt settles those on the equator
+    return np.c_[table.directions * flipped[:, None], table.bvals / 1000].astype(np.float32)
+
+
 class LearnedUpsampler(Upsampler):
     """Subclasses set `network`, whose forward pass takes a batch of `arrays` to (B, T, X, Y, Z).
 
@@ -34,11 +44,16 @@ class LearnedUpsampler(Upsampler):
     """
 
     network: Network
-    halo: int  # voxels of context on each side of a prediction
+    halo: int  # voxels of context on each side of a prediction; 0 predicts in patches shaped as in training
+    example_targets: ClassVar[int] = 10  # in one training example
 
     def arrays(self, patch: Patch) -> dict[str, np.ndarray]:
         """What the network reads of one patch."""
         raise NotImplementedError
+
+    def window(self, extent: np.ndarray, side: int) -> np.ndarray:
+        """(3,) the shape of a training patch, in a brain of this extent, where the study's `patch` is `side`."""
+        return np.minimum(extent, side)
 
     def tile_side(self, inputs: int, targets: int) -> int:
         """Voxels along a tile, less its halo."""
@@ -60,6 +75,8 @@ class LearnedUpsampler(Upsampler):
         return float(100 * (strangeness > FAR) + super().unfamiliarity(b_in, b_out))
 
     def check(self, scan: Scan, targets: Gradients) -> list[str]:
+        if self.structural and not isinstance(scan, StructuralScan):
+            raise InputError(f"{self.label} also reads T1- and T2-weighted images. Give them with --t1w and --t2w.")
         known, notes = self.experience, []
         pairs = np.array(known.shell_pairs)
         trained = ", ".join(f"b={b_in:.0f} to {b_out:.0f}" for b_in, b_out in pairs)
@@ -96,10 +113,16 @@ class LearnedUpsampler(Upsampler):
         wanted = region[bounds(scan.mask)]
         places = np.cumsum(wanted).reshape(wanted.shape) - 1
         predicted = np.empty((np.count_nonzero(wanted), len(targets)), np.float32)
-        for box, tile in tiles(wanted, self.tile_side(table.counts[1], len(targets)), self.halo):
-            patch = layout.patch(layout.cut(scan.signal, box, np.arange(len(table))) / scale, box, table, targets)
+        structural = scan.structural if isinstance(scan, StructuralScan) else None
+        for box, tile in self._cover(wanted, table.counts[1], len(targets)):
+            patch = layout.patch(layout.cut(scan.signal, box) / scale, box, table, targets, structural)
             batch = self.network.place({key: array[None] for key, array in self.arrays(patch).items()})
             output = self.network(batch)[0].cpu().numpy()
             inside = wanted[box][tile]
             predicted[places[box][tile][inside]] = output[:, *tile][:, inside].T * scale
         return predicted
+
+    def _cover(self, wanted: np.ndarray, inputs: int, targets: int) -> Iterator[tuple[Box, Box]]:
+        if self.halo:
+            return tiles(wanted, self.tile_side(inputs, targets), self.halo)
+        return windows(wanted, self.window(np.array(wanted.shape), self.experience.patch))

@@ -48,6 +48,7 @@ class Patch:
     connected: np.ndarray  # (3,) whether voxels are neighbours along each axis
     inputs: Gradients
     targets: Gradients
+    structural: np.ndarray | None = None  # (2, X, Y, Z) T1w and T2w, for a method that reads them
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +65,27 @@ class Layout:
         rows[inside] = np.arange(np.count_nonzero(inside))
         return cls(rows, voxel_size < NEIGHBOUR_LIMIT * voxel_size.min())
 
-    def cut(self, signal: np.ndarray, box: Box, volumes: np.ndarray) -> np.ndarray:
-        """(len(volumes), X, Y, Z) of a (V, N) signal, zero outside the mask."""
-        rows = self.rows[box]
-        values = np.ascontiguousarray(signal[rows.ravel()][:, volumes].T).reshape(-1, *rows.shape)
-        return values * (rows >= 0)
+    def cut(self, signal: np.ndarray, box: Box, volumes: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """(volumes, X, Y, Z) of a (V, N) signal, zero outside the mask."""
+        return np.ascontiguousarray(np.moveaxis(self.block(signal, box)[..., volumes], -1, 0))
 
-    def patch(self, measured: np.ndarray, box: Box, table: Gradients, targets: Gradients) -> Patch:
-        """The patch of scaled volumes (N, X, Y, Z) that were cut from `box`: some of b=0, the rest of one shell."""
+    def block(self, values: np.ndarray, box: Box, halo: int = 0) -> np.ndarray:
+        """(X, Y, Z, C) of (V, C) values in a box and its halo, zero outside the mask."""
+        rows = self.rows[tuple(slice(max(part.start - halo, 0), part.stop + halo, part.step) for part in box)]
+        if halo:
+            beyond = np.array([(-part.start, part.stop - n) for part, n in zip(box, self.rows.shape, strict=True)])
+            rows = np.pad(rows, (beyond + halo).clip(min=0), constant_values=-1)
+        block = values.take(rows, 0)
+        block[rows < 0] = 0
+        return block
+
+    def patch(
+        self, measured: np.ndarray, box: Box, table: Gradients, targets: Gradients, structural: np.ndarray | None = None
+    ) -> Patch:
+        """The patch of scaled volumes (N, X, Y, Z) that were cut from `box`: some of b=0, the rest of one shell.
+
+        `structural` is that of the whole scan, (V, 2).
+        """
         axes = [(np.arange(n, dtype=np.float32)[part] + 0.5) / n for n, part in zip(self.rows.shape, box, strict=True)]
         return Patch(
             b0=measured[table.b0].mean(axis=0),
@@ -81,6 +95,7 @@ class Layout:
             connected=self.connected,
             inputs=table.select(~table.b0),
             targets=targets,
+            structural=None if structural is None else self.cut(structural, box),
         )
 
 
@@ -88,6 +103,14 @@ def bounds(mask: np.ndarray) -> Box:
     """The smallest box that holds a mask."""
     spans = (np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
     return tuple(slice(span[0], span[-1] + 1) for span in spans)
+
+
+def windows(wanted: np.ndarray, shape: np.ndarray) -> Iterator[tuple[Box, Box]]:
+    """As `tiles`, but in boxes of one shape that lie where they would whatever is wanted. The last reach back."""
+    for corner in product(*(range(0, n, side) for n, side in zip(wanted.shape, shape, strict=True))):
+        if wanted[tuple(map(slice, corner, corner + shape))].any():
+            start = np.minimum(corner, wanted.shape - shape)
+            yield tuple(map(slice, start, start + shape)), tuple(map(slice, corner - start, shape))
 
 
 def tiles(wanted: np.ndarray, side: int, halo: int) -> Iterator[tuple[Box, Box]]:

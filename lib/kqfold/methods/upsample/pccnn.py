@@ -69,8 +69,6 @@ class PCCNN(LearnedUpsampler):
         self.halo = 0 if self.sp and not self.mended else self.network.backbone.halo
 
     def tile_side(self, inputs: int, targets: int) -> int:
-        if not self.halo:
-            return self.experience.patch
         values = self.network.backbone.width * max(inputs, min(targets, self.network.group))
         return max(round((TILE_VALUES / values) ** (1 / 3)) - 2 * self.halo, 2 * self.halo)
 

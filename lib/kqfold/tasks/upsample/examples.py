@@ -11,7 +11,6 @@ from kqfold.sphere.spread import spread_subset
 from kqfold.tasks.upsample.protocol import Protocol, find_shell, target_shells
 from kqfold.tasks.upsample.store import Stored
 
-TARGETS = 10  # in an example
 POOL = 0.8  # the share of a shell that a subset is chosen from; with all of it there would be few different subsets
 CUT_AXIS = 0.2  # the share of examples whose slices are treated as lying far apart
 COARSE = 0.3  # the share that take every second voxel, as if the anatomy were finer
@@ -31,7 +30,7 @@ def experience_of(scans: Sequence[Stored], protocol: Protocol) -> Experience:
                 pairs |= {(shells[source], shells[target]) for target in target_shells(table, source, mode)}
         for shell, scale in zip(shells[1:], scales[1:], strict=True):
             levels.setdefault(shell, []).append(scale / scales[source])
-    sizes = [float(np.cbrt(scan.voxel_size.prod())) for scan in scans]
+    sizes = [float(np.cbrt(scan.grid.voxel_size.prod())) for scan in scans]
     return Experience(
         shell_pairs=tuple(sorted(pairs)),
         directions=protocol.train_directions,
@@ -53,7 +52,7 @@ class Examples:
 
     def batches(self, random: np.random.Generator, steps: int) -> Iterator[dict[str, np.ndarray]]:
         # The examples of a batch must have one shape, whichever scans they come from.
-        shape = np.min([scan.array("rows").shape for scan in self.scans], axis=0).clip(max=self.protocol.patch)
+        shape = self.method.window(np.min([scan.extent for scan in self.scans], axis=0), self.protocol.patch)
         for _ in range(steps):
             count = int(random.integers(*self.protocol.train_directions, endpoint=True))
             examples = [self._example(random, shape, count) for _ in range(self.method.recipe.batch)]
@@ -69,17 +68,16 @@ class Examples:
         measured = np.r_[random.choice(np.flatnonzero(table.b0)), inputs]
         target = random.choice(target_shells(table, source, protocol.modes[random.integers(len(protocol.modes))]))
         unused = np.setdiff1d(np.flatnonzero(table.shell == target), inputs)
-        targets = random.choice(unused, TARGETS, replace=len(unused) < TARGETS)
+        targets = random.choice(unused, self.method.example_targets, replace=len(unused) < self.method.example_targets)
 
         connected = scan.connected & (np.arange(3) != random.integers(3) if random.random() < CUT_AXIS else True)
-        layout, voxels = Layout(scan.array("rows"), connected), scan.array("voxels")
+        layout = Layout(scan.array("rows"), connected)
         strides = np.where(2 * shape <= layout.rows.shape, 1 + (random.random() < COARSE), 1)
-        extent = shape * strides
-        corner = (voxels[random.integers(len(voxels))] - extent // 2).clip(0, layout.rows.shape - extent)
-        box = tuple(map(slice, corner, corner + extent, strides))
+        box = scan.random_box(random, shape, strides)
         scale = self.method.experience.normalisation.scale(scan.array("sample")[:, inputs])
         volumes = layout.cut(scan.array("signal"), box, measured) / scale
-        patch = layout.patch(volumes, box, table.select(measured), table.select(targets))
+        structural = scan.array("structural") if self.method.structural else None
+        patch = layout.patch(volumes, box, table.select(measured), table.select(targets), structural)
         # Half of the examples are made noisier, so that the network learns to judge the noise for itself.
         noise = random.standard_normal((count + 1, *shape), np.float32) * patch.mask
         noise *= max(random.uniform(-1, 1), 0) * protocol.extra_noise

@@ -7,11 +7,26 @@ from pydantic import Field, model_validator
 
 from kqfold.settings import Name
 from kqfold.tasks.base import SplitStudy
+from kqfold.tasks.scores import Score
 from kqfold.tasks.upsample.protocol import Count, Protocol, Sampling, Scoring
+
+Extra = Literal["structural", "fods", "noddi"]
+# What a method needs of each scan beyond its signal. The Snakefile must know, and imports no method.
+EXTRAS: dict[str, Extra] = {"qspace-cgan": "structural", "fod-net": "fods", "sr-q-dl": "noddi"}
 
 
 class UpsampleStudy(SplitStudy, Protocol):
     baselines = ("lowres", "sh")
+    untrained = (*baselines, "kqnet")
+    scores = {
+        "signal_mae": Score("signal MAE, %", 2),
+        "psnr": Score("PSNR, dB", 2, higher_is_better=True),
+        "acc": Score("FOD ACC", higher_is_better=True),
+        "afd_error": Score("AFD error"),
+        "odi_error": Score("ODI error"),
+        "ndi_error": Score("NDI error"),
+        "fwf_error": Score("FWF error"),
+    }
 
     task: Literal["upsample"]
     directions: tuple[Count, ...] = Field((6, 10, 20), min_length=1)  # of the short scans that are scored
@@ -29,11 +44,24 @@ class UpsampleStudy(SplitStudy, Protocol):
     def _methods_serve_the_modes(self) -> Self:
         if "multi-shell" in self.modes and any(method.method == "kqnet" for method in self.methods):
             raise ValueError("kqnet predicts only shells that were measured. Remove it, or the multi-shell mode")
+        for method in self.methods:
+            extra = EXTRAS.get(method.method)
+            if extra in ("fods", "noddi") and ("multi-shell" not in self.modes or len(set(self.input_shells)) > 1):
+                raise ValueError(
+                    f"{method.method} goes from one shell to a fit of all. Add the multi-shell mode and keep one of "
+                    "input_shells, or remove it"
+                )
+            if extra == "noddi" and not self.scoring.noddi:
+                raise ValueError(f"{method.method} is scored on NODDI maps. Set scoring: {{noddi: true}}, or remove it")
         return self
 
     @property
     def cohorts(self) -> list[str]:
         return [*super().cohorts, *self.also_test]
+
+    @property
+    def tables(self) -> list[str]:
+        return [sampling.name for sampling in self.samplings]
 
     @property
     def protocol(self) -> Protocol:

@@ -1,0 +1,84 @@
+"""The config of the poster's table: as it stands, and shrunk until it runs in a minute."""
+
+import re
+import select
+import socket
+import subprocess
+from pathlib import Path
+
+import nibabel as nib
+import pytest
+import yaml
+
+from kqfold.cli.run import snakemake_command
+from kqfold.config import validate
+from kqfold.errors import InputError
+from kqfold.tables import read_table
+from kqfold.workflow.plan import Plan
+from kqfold.workflow.upsample import structural_files
+
+TABLE = Path(__file__).parents[2] / "examples/table-upsample.yaml"
+DASH = "\N{EN DASH}"
+
+
+def snakemake(folder, *options):
+    done = subprocess.run(snakemake_command(["-c1", *map(str, options)]), cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.fixture
+def config():
+    pytest.importorskip("amico")
+    study = yaml.safe_load(TABLE.read_text("utf-8"))["studies"]["table"]
+    study |= {"split": {"validation": 0, "test": 1}, "directions": [6], "train_directions": [6, 8], "seeds": 1}
+    study |= {"patch": 4, "steps": 2, "patch2self": False, "scoring": {"noddi": True}}
+    study["methods"] = [{"method": name, "epochs": 1} for name in ("rcnn", "fod-net", "qspace-cgan", "sr-q-dl")]
+    figures = study["published"]["figures"]["multi-shell-6b1000"]["acc"]
+    study["published"]["figures"] = {"multi-shell-6b1000": {"acc": {key: figures[key] for key in ("rcnn", "fod-net")}}}
+    cohort = {"source": "simulated", "subjects": 2, "protocol": {0: 1, 1000: 12, 2000: 12}, "voxel": 6, "slices": 3}
+    return {"cohorts": {"hcp": cohort}, "studies": {"table": study}}
+
+
+@pytest.mark.usefixtures("config")
+def test_a_dry_run_plans_the_posters_study_without_asking_the_bucket(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as bucket:
+        endpoint = f"http://127.0.0.1:{bucket.getsockname()[1]}"
+        (tmp_path / "local.yaml").write_text(yaml.safe_dump({"cohorts": {"hcp": {"endpoint": endpoint}}}))
+        said = snakemake(tmp_path, "--dry-run", "--quiet", "rules", "--configfile", TABLE, "local.yaml")
+        assert not select.select([bucket], [], [], 0)[0]
+    jobs = {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", said, re.MULTILINE)}
+    models = 2 + 7 * 2  # baselines, networks and seeds
+    expected = {"download_hcp_structural": 70, "upsample_extra": 70 + 2 * 30, "upsample_evaluate": 40 * models}
+    assert {rule: jobs[rule] for rule in expected} == expected
+
+
+@pytest.mark.parametrize("method", ["fod-net", "sr-q-dl"])
+def test_a_model_that_gives_no_signal_is_not_applied(method, config):
+    with pytest.raises(InputError, match=f"apply.denser: {method} gives no signal"):
+        structural_files(Plan(validate(config | {"apply": {"denser": {"cohort": "hcp", "model": f"table/{method}"}}})))
+
+
+def test_the_posters_rivals_reach_the_report_beside_its_figures(config, tmp_path):
+    config["apply"] = {"denser": {"cohort": "hcp", "model": "table/qspace-cgan", "targets": {"directions": 15}}}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    snakemake(tmp_path)
+
+    rows = read_table(tmp_path / "results/metrics.tsv")
+    pooled = {(row["method"], row["metric"]): row["value"] for row in rows if row["subject"] == "pooled"}
+    page = (tmp_path / "results/report.html").read_text("utf-8")
+    assert "published FOD ACC" in page
+    every = {"signal_mae", "acc", "odi_error"}
+    for name, label, scores, published in (
+        ("rcnn", "RCNN", every, "0.685 ± 0.010"),
+        ("fod-net", "FOD-Net", {"acc"}, "0.743 ± 0.008"),
+        ("qspace-cgan", "Q-space CGAN", every, DASH),
+        ("sr-q-dl", "SR-q-DL", {"odi_error"}, DASH),
+    ):
+        assert {score for score in every if (name, score) in pooled} == scores
+        assert all(float(pooled[name, key]) > 0 for key in ("training_seconds", "seconds_per_sample"))
+        cells = re.findall(r"<td.*?>(.*?)</td>", re.search(rf"<tr><td>{label}</td>.*?</tr>", page, re.DOTALL)[0])
+        assert f"{int(pooled[name, 'weights']):,}" in cells
+        assert cells[-1].replace("\xa0", " ") == published
+    images = sorted(tmp_path.glob("results/apply/denser/*/dwi/*_desc-upsampled_dwi.nii.gz"))
+    assert [nib.load(image).shape[3] for image in images] == [31, 31]
