@@ -1,4 +1,4 @@
-"""Whom a model has seen. Its folder records digests, so that it can be shared without a list of IDs."""
+"""Whom a model has seen. Its folder records digests, so that it shows no IDs or paths to a reader."""
 
 import hashlib
 from collections.abc import Iterable
