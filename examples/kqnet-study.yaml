@@ -23,5 +23,5 @@ studies:
       - {rate: 20%, masks: per-volume}
     methods:
       - joint
-      - {method: mvvs, epochs: 28}
+      - {method: mvvs, epochs: 34}
       - {method: kqnet, epochs: 30, options: {stages: 2, width: 96, message: 32, warm: 100, sharpen: 0.3}}

@@ -201,6 +201,15 @@ def batch_of(method, short, reference):
     return {key: array[None] for key, array in (method.inputs(short, patch) | truth).items()}
 
 
+@pytest.mark.parametrize("scheme", [TEN, Scheme(rate=0.2)])
+def test_in_training_the_first_slice_hears_nothing_from_below(scheme, subject, shipped):
+    short = shorten(subject, scheme)
+    table = shipped.inputs(short, Patch.whole(0, short.scan.mask.shape, 2))["neighbours"]
+    below, above = table.reshape(3, -1, len(OFFSETS))[1, :, -2:].T
+    assert not below.any()
+    assert above.any()
+
+
 def test_fine_tuning_starts_from_the_shipped_weights_and_improves_them(subject, reference):
     short = shorten(subject, TEN)
     fresh, tuned = (

@@ -63,7 +63,7 @@ class Examples:
         def scanned(sources: np.ndarray, goal: np.ndarray) -> Arrays:
             clean = (sources @ matrix).reshape(*mask.shape, -1)
             signal = acquire(clean, gradients, np.random.default_rng(scanner)).reshape(mask.size, -1)
-            example = prepare(signal, np.ones_like(mask), mask, acquisition, across=len(mask) > 1)
+            example = prepare(signal, np.ones_like(mask), mask, acquisition, across=True)
             truth = {"target": goal, "mask": mask.ravel().astype("f4")}
             return example | truth | {"convert": CONVERT, "gain": 1 / example["scale"]}
 

@@ -88,8 +88,9 @@ def prepare(
     """
     gradients, consistency, spacing = acquisition.gradients, acquisition.consistency, acquisition.spacing
     full = consistency.measured is None
-    across = across and spacing[0] <= FURTHEST_SLICE
-    table = neighbours(listed, mask if full else listed, across)
+    occupied = mask.any((1, 2), keepdims=True)
+    across = across and occupied.sum() > 1 and spacing[0] <= FURTHEST_SLICE
+    table = neighbours(listed, mask if full else listed & occupied, across)
     estimate = consistency.estimate(signal if full else signal.reshape(*mask.shape, -1)).reshape(len(signal), -1)
 
     weighted = ~gradients.b0

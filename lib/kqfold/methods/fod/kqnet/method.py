@@ -51,8 +51,9 @@ class SliceFirst:
         return (tissue_rotation(self.turn) * self.acquisition.units).T
 
     def prepare(self, slices: np.ndarray, listed: np.ndarray, across: bool) -> dict[str, np.ndarray]:
-        """The network's input for the listed voxels of some slices."""
-        mask = self.mask[slices]
+        """The network's input for the listed voxels of some slices. Those beyond the scan are empty."""
+        within = slices.clip(0, len(self.mask) - 1)
+        mask, slices = self.mask[within] & (within == slices)[:, None, None], within
         if self.short.images is None:
             signal = self.short.scan.signal[self.rows[slices][listed]] * mask[listed][:, None]
         else:
@@ -116,8 +117,8 @@ class KQNet(FodMethod):
 
     def inputs(self, short: ShortScan, patch: Patch) -> dict[str, np.ndarray]:
         view = SliceFirst(short, patch.axis)
-        slices = (patch.index + (np.arange(-1, 2) if self.across else np.zeros(1, int))).clip(0, len(view.mask) - 1)
-        inputs = self._prepare(view, slices, np.ones_like(view.mask[slices]))
+        slices = patch.index + (np.arange(-1, 2) if self.across else np.zeros(1, int))
+        inputs = self._prepare(view, slices, np.ones((len(slices), *view.mask.shape[1:]), bool))
         # What takes the study's target, normalised and in world axes, to the network's units and frame.
         gain = short.field[view.rows[patch.index]].reshape(-1, 1)
         gain = gain / inputs["scale"].reshape(len(slices), -1, 1)[len(slices) // 2]
@@ -156,7 +157,7 @@ class KQNet(FodMethod):
         # Training returns to the same slices again and again. Their linear estimate tells them apart.
         key = hashlib.blake2b(inputs["estimate"].tobytes()).digest()
         if (guess := self._guesses.get(key)) is None:
-            guess = self.joint.solve(view.short, view.axis, slices)[listed] @ view.convert
+            guess = self.joint.solve(view.short, view.axis, slices.clip(0, len(view.mask) - 1))[listed] @ view.convert
             guess /= inputs["scale"].reshape(-1, 1)
             if sum(kept.nbytes for kept in self._guesses.values()) + guess.nbytes < GUESS_BYTES:
                 self._guesses[key] = guess
