@@ -20,7 +20,7 @@ lint: .venv/installed-dev
 	$(RUN) snakefmt --check Snakefile rules
 	$(RUN) mypy
 
-# For example: make bench BENCH="commands:small --real dwi.nii.gz". See docs/speed.md.
+# For example: make bench BENCH="commands:small rules:small". See docs/speed.md.
 bench: .venv/installed-dev
 	$(RUN) python -m benchmarks.bench $(BENCH)
 

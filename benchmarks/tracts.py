@@ -1,14 +1,12 @@
 """Speed and accuracy of tract extraction.
 
-python benchmarks/tracts.py real       the command on each real scan of $KQFOLD_TEST_DATA
+python benchmarks/tracts.py real       registration of each real scan of $KQFOLD_TEST_DATA
 python benchmarks/tracts.py dipy       our registration beside DIPY's, on the two Siemens angulations
 python benchmarks/tracts.py simulated  registration error against the simulator's own deformation
 """
 
 import os
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -54,14 +52,9 @@ def real():
     atlas, profiles = load_atlas(SMATT), {}
     for name in ("philips/dir32", *SIEMENS, "siemens/sagittal"):
         dwi = DATA / f"{name}_dwi.nii.gz"
-        with tempfile.TemporaryDirectory() as out:
-            command = ["kqfold", "tracts", dwi, out, "--atlas", SMATT.folder, "--template", SMATT.template]
-            before = os.times()
-            subprocess.run(command, check=True, capture_output=True)
-            _, _, user, system, wall = np.subtract(os.times(), before)
-            profiles[name] = Profiles.read(Path(out))
         found = extract(read_scan(ScanFiles(dwi=dwi)), atlas)
-        print(f"{name}: {wall:.1f} s, {user + system:.1f} s of CPU")
+        profiles[name] = found.profiles
+        print(name)
         print(f"  r {found.quality.affine_correlation:.2f} before the warp, {found.quality.correlation:.2f} after")
         print("  " + placement(atlas, found.fa, found.registration, profiles[name]))
     print(agreement(*(profiles[name] for name in SIEMENS)))

@@ -17,6 +17,7 @@ from benchmarks.bench.session import KQFOLD, Failed, Session
 from kqfold import threads
 from kqfold.data.files import ScanFiles
 from kqfold.errors import InputError
+from kqfold.tracts.settings import Atlas
 
 SIZES = ("small", "odd", "real", "hcp")
 # Each part's function, and what it is run on unless told otherwise.
@@ -52,6 +53,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.bench", description=__doc__)
     parser.add_argument("parts", nargs="*", type=steps, metavar="PART[:SCAN,...]", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--real", type=Path, metavar="DWI", help="a real whole-brain scan, with its table beside it")
+    parser.add_argument("--atlas", type=Path, metavar="DIR", help="SMATT's masks, for the real scan")
+    parser.add_argument("--template", type=Path, metavar="FA", help="an FA template, for the real scan")
     parser.add_argument("--folder", type=Path, default=Path("results/bench"), help="for scans, scratch and results")
     parser.add_argument("--threads", type=int, default=threads.available())
     parser.add_argument("--share", type=float, default=1.0, help="of the mask for dwi2fod; the rest is extrapolated")
@@ -60,7 +63,10 @@ def main() -> None:
     if not (0 < args.share <= 1 and 0 < args.threads <= threads.allocated()):
         parser.error(f"--share is above 0 and at most 1, and --threads from 1 to {threads.allocated()}")
     threads.limit(args.threads)
-    real = ScanFiles(dwi=args.real.absolute()).found() if args.real else None
+    if args.real and not (args.atlas and args.template):
+        parser.error("--real needs --atlas and --template: see docs/tracts.md")
+    atlas = Atlas(folder=args.atlas, template=args.template).absolute()
+    real = (ScanFiles(dwi=args.real.absolute()).found(), atlas) if args.real else None
     session = Session(args.folder.absolute(), args.threads, real, args.share)
 
     problems = []

@@ -25,9 +25,9 @@ def run_command(session: Session, command: str, scan: str) -> Result:
     if command == "upsample":
         options += [f"--directions={read_header(files)[1].counts[1:].max() + NEW_DIRECTIONS}"]
     elif command == "tracts":
-        options += [f"--atlas={session.atlas().folder}", f"--template={session.atlas().template}"]
+        options += [f"--atlas={session.atlas(scan).folder}", f"--template={session.atlas(scan).template}"]
     elif command == "classify":
-        options += [f"--model={classifier(session)}"]
+        options += [f"--model={classifier(session, scan)}"]
     words = [KQFOLD, command, files.dwi, out, f"--threads={session.threads}", *options]
     result = session.run(f"kqfold {command}, {scan}", words)
     if command == "upsample":
@@ -45,4 +45,5 @@ def commands(session: Session, scan: str) -> None:
             row = " ".join(["kqfold", *words[: 2 if words[0] == "run" else 1]])
             session.once("commands", scan, row, partial(session.run, row, [KQFOLD, *words], folder))
     for command in SCAN_COMMANDS:
-        session.once("commands", scan, f"kqfold {command}", partial(run_command, session, command, scan))
+        if (row := f"kqfold {command}") not in session.results().get("peers", {}).get(scan, {}):
+            session.once("commands", scan, row, partial(run_command, session, command, scan))

@@ -12,6 +12,7 @@ from benchmarks.bench.session import KQFOLD, Result, Session
 
 from kqfold.data.files import ScanFiles
 from kqfold.data.read import read_header
+from kqfold.provenance import read_json, write_json
 from kqfold.tracts.settings import Atlas
 
 LEFT_OUT = {
@@ -133,17 +134,25 @@ def workflow(session: Session, part: str, scan: str, config: dict, *targets: str
 
 def studies(session: Session, scan: str = "small") -> None:
     if not session.file("studies", scan).exists():
-        workflow(session, "studies", scan, cohort_config(session.scratch(scan, "studies"), session.atlas()))
+        workflow(session, "studies", scan, cohort_config(session.scratch(scan, "studies"), session.atlas(scan)))
 
 
-def classifier(session: Session) -> Path:
+def classifier(session: Session, scan: str) -> Path:
+    """The one that `studies` trained, pointed at an atlas to which this scan will register."""
     studies(session)
-    return session.scratch("small", "studies") / CLASSIFIER
+    folder = session.scratch(scan) / "classifier"
+    if not folder.exists():
+        description = read_json(
+            shutil.copytree(session.scratch("small", "studies") / CLASSIFIER, folder) / "model.json"
+        )
+        description["facts"]["atlas_settings"] = session.atlas(scan)
+        write_json(folder / "model.json", description)
+    return folder
 
 
 def rules(session: Session, scan: str) -> None:
     if not session.file("rules", scan).exists():
-        config = scan_config(session.scratch(scan, "rules"), session.scan(scan), classifier(session))
+        config = scan_config(session.scratch(scan, "rules"), session.scan(scan), classifier(session, scan))
         workflow(session, "rules", scan, config, "all", *EXTRAS)
 
 

@@ -46,7 +46,7 @@ Results = dict[str, Result]  # by row
 class Session:
     folder: Path
     threads: int
-    real: ScanFiles | None
+    real: tuple[ScanFiles, Atlas] | None
     share: float  # of the mask, for dwi2fod
 
     def results(self) -> dict[str, dict[str, Results]]:
@@ -99,11 +99,14 @@ class Session:
     def scan(self, name: str) -> ScanFiles:
         if name == "real":
             assert self.real
-            return self.real
+            return self.real[0]
         self._make(name)
         return scan_files(name, self.folder / "scans")
 
-    def atlas(self) -> Atlas:
+    def atlas(self, scan: str) -> Atlas:
+        if scan == "real":
+            assert self.real
+            return self.real[1]
         folder = self._make("atlas")
         return Atlas(folder=folder, template=folder / "template.nii.gz")
 

@@ -129,8 +129,10 @@ def open_image(path: Path) -> Image:
 def read_image(path: Path) -> tuple[np.ndarray, Grid]:
     """An image as float32: (X, Y, Z) if it has one volume, else (X, Y, Z, C)."""
     image = open_image(path)
-    array = image.dense(np.ones(image.count, bool))
-    return (array[..., 0] if image.count == 1 else array), image.grid
+    if image.count > 1:
+        return image.dense(np.ones(image.count, bool)), image.grid
+    [stored] = image.stored_volumes()
+    return image.volume(image.values(stored)), image.grid  # a view: turning it would take longer than reading it
 
 
 def write_image(path: Path, array: np.ndarray, grid: Grid) -> None:

@@ -72,13 +72,14 @@ def _read_volume(path: Path) -> Volume:
     data, grid = read_image(path)
     if data.ndim > 3:
         raise InputError(f"{path} has shape {data.shape}. An atlas's masks and template are single 3-D volumes.")
-    inside = np.argwhere((data > 0) & np.isfinite(data))
-    if not len(inside):
+    inside = (data > 0) & np.isfinite(data)
+    spans = [np.flatnonzero(inside.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    if not len(spans[0]):
         raise InputError(f"{path} has no voxel above zero. Replace it with the original file.")
-    low, high = np.maximum(inside.min(axis=0) - 4, 0), inside.max(axis=0) + 5
+    low, high = np.maximum([span[0] - 4 for span in spans], 0), [span[-1] + 5 for span in spans]
     affine = grid.affine.copy()
     affine[:3, 3] += affine[:3, :3] @ low
-    box = np.nan_to_num(data[tuple(map(slice, low, high))].astype(np.float32), posinf=0).clip(min=0)
+    box = np.nan_to_num(np.ascontiguousarray(data[tuple(map(slice, low, high))]), posinf=0).clip(min=0)
     return Volume(box, affine)
 
 
