@@ -6,13 +6,14 @@ product. Features are (batch, channel, direction, x, y, z): in that order neithe
 pass nor the mixing of channels has to move any data.
 """
 
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from kqfold.layers.qspace import Embedding, Pairs
+from kqfold.layers.taps import along_axes
+from kqfold.layers.wide import wide_product
 
 
 @dataclass(frozen=True)
@@ -72,41 +73,22 @@ class PCConv(nn.Module):
 
     def forward(self, features: Tensor, pairs: Pairs) -> Tensor:
         """(B, C_in, Q_in, X, Y, Z) to (B, C_out, Q_out, X, Y, Z)."""
-        batch, _, _, *space = features.shape
+        batch, channels, _, *space = features.shape
         if self.spatial:
             features = self._along_axes(features, pairs)
         weights = self.hypernetwork(pairs.coordinates) * pairs.measure[..., None]
-        summed = weights.permute(0, 3, 1, 2).contiguous() @ features.flatten(3)
-        mixed = torch.baddbmm(self.mix.bias[:, None], self.mix.weight.expand(batch, -1, -1), summed.flatten(2))
-        return mixed.unflatten(2, (-1, *space))
+        summed = wide_product(weights.permute(0, 3, 1, 2).flatten(0, 1).contiguous(), features.flatten(3).flatten(0, 1))
+        mixed = wide_product(self.mix.weight.expand(batch, -1, -1), summed.view(batch, channels, -1))
+        return mixed.add_(self.mix.bias[:, None]).unflatten(2, (-1, *space))
 
     def _along_axes(self, features: Tensor, pairs: Pairs) -> Tensor:
-        """The three spatial passes, in which each direction sees only itself.
-
-        Each is a product with a tridiagonal matrix, which trains two to three times faster on a
-        CPU than a grouped convolution. It also moves its axis to the end, so that three of them
-        restore the order.
-        """
-        shape = features.shape
+        """The three spatial passes, in which each direction sees only itself."""
         taps = self.hypernetwork(pairs.taps).permute(2, 0, 4, 1, 3)  # (axis, B, C, Q, tap)
         if self.mended:
             # Taps that sum to 1 leave a flat image as it is, at its edge and with an axis cut off.
             side = taps[..., 0] * pairs.connected.T[:, :, None, None] / 3
             taps = torch.stack([side, 1 - 2 * side, side], dim=-1)
-        for weights, length in zip(taps, shape[3:], strict=True):
-            shifts = _shifts(length, features, replicate=self.mended)
-            band = (weights.reshape(-1, 3) @ shifts.flatten(1)).view(-1, length, length)
-            features = features.reshape(len(band), length, math.prod(shape[3:]) // length).mT @ band
-        return features.view(shape)
-
-
-def _shifts(length: int, like: Tensor, replicate: bool) -> Tensor:
-    """(tap, from, to): 1 where the tap of voxel `to` reads voxel `from`."""
-    voxels = torch.arange(length, device=like.device)
-    read = voxels + torch.arange(-1, 2, device=like.device)[:, None]
-    if replicate:
-        read = read.clamp(0, length - 1)
-    return (voxels[:, None] == read[:, None, :]).to(like.dtype)
+        return along_axes(features.flatten(0, 2), taps.flatten(1, 3), replicate=self.mended).view(features.shape)
 
 
 class PCConvBlock(nn.Module):

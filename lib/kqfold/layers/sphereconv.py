@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kqfold.layers.chebyshev import Chebyshev
+from kqfold.layers.wide import wide_product
 from kqfold.sphere import healpix
 
 TERMS = 4
@@ -17,6 +18,11 @@ CHILDREN = 4  # of a pixel, which follow one another in NESTED order
 
 def graph(nside: int) -> Chebyshev:
     return Chebyshev(healpix.fold(healpix.laplacian(nside), nside), TERMS)
+
+
+def _mix(weight: Tensor, signal: Tensor) -> Tensor:
+    """(out, in) and (in, point, voxel) -> (1, out, point x voxel)"""
+    return wide_product(weight[None], signal.flatten(1)[None])
 
 
 class SphereConv(nn.Module):
@@ -33,13 +39,13 @@ class SphereConv(nn.Module):
         terms, out_channels, in_channels = self.weight.shape
         plane = signal.shape[1:]
         if coarse is None and in_channels <= out_channels:
-            filtered = self.polynomials(signal).view(in_channels * terms, -1)
-            return torch.addmm(self.bias, self.weight.permute(1, 2, 0).flatten(1), filtered).view(-1, *plane)
+            filtered = self.polynomials(signal).flatten(0, 1)
+            return _mix(self.weight.permute(1, 2, 0).flatten(1), filtered).add_(self.bias).view(-1, *plane)
         weight = self.weight.transpose(0, 1).flatten(0, 1)
-        mixed = weight[:, -len(signal) :] @ signal.flatten(1)
+        mixed = _mix(weight[:, -len(signal) :], signal)
         if coarse is not None:
             # Mixing commutes with unpooling, and costs a quarter as much before it.
-            parents = (weight[:, : len(coarse)] @ coarse.flatten(1)).view(len(weight), -1, 1, plane[1])
+            parents = _mix(weight[:, : len(coarse)], coarse).view(len(weight), -1, 1, plane[1])
             mixed = mixed.view(len(weight), -1, CHILDREN, plane[1]) + parents
         return self.polynomials(mixed.view(out_channels, terms, *plane)) + self.bias[..., None]
 

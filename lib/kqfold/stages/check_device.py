@@ -38,7 +38,8 @@ def check_device(
     card, failed = found.type == "cuda", []
     yield (
         f"{torch.cuda.get_device_name(found) if card else 'CPU'}, torch {torch.__version__}, "
-        f"{threads.available()} thread(s), {'with' if has_bfloat16(found) else 'no'} bfloat16. Size {size}, simulated data."
+        f"{threads.available()} thread(s), {'with' if has_bfloat16(found) else 'no'} bfloat16. "
+        f"Size {size}, simulated data."
     )
     yield "Relative differences from the CPU's own kernels, and training time for one example:"
     yield _row("network", *TOLERANCES, "cpu, ms", *([f"{device}, ms", "waits"] if card else []))
