@@ -7,6 +7,7 @@ Each measurement runs in a process of its own, so that the peak memory is its ow
 
 import argparse
 import resource
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -17,6 +18,9 @@ from torch import Tensor, nn
 from kqfold.layers.pcconv import PCConv
 from kqfold.layers.qspace import Embedding, QPoints
 from kqfold.methods.upsample.backbone import SIZES, Backbone, Geometry
+from kqfold.threads import limit
+
+TOLERANCE = 1e-2  # of the output's SD: its highest frequencies magnify rounding
 
 # The package's names for our parameters.
 RENAMED = {
@@ -81,7 +85,8 @@ class Case:
 
 def measure(package: str, side: int, train: bool, threads: int) -> tuple[float, float, list[float]]:
     """Seconds, peak GB and the output. Ours is the median of five runs; theirs runs once."""
-    torch.set_num_threads(threads)
+    limit(threads)
+    clock = time.process_time if threads == 1 else time.perf_counter  # other work hardly moves the first
     case = Case((side,) * 3, 20, 10, torch.float32)
     network: nn.Module = case.network
     if package == "dmri-pcconv":
@@ -91,14 +96,14 @@ def measure(package: str, side: int, train: bool, threads: int) -> tuple[float, 
     optimiser = torch.optim.AdamW(network.parameters())
     times = []
     for _ in range(5 if package == "kqfold" else 1):
-        start = time.perf_counter()
+        start = clock()
         with torch.set_grad_enabled(train):
             output = case.ours() if package == "kqfold" else case.theirs(network)
         if train:
             optimiser.zero_grad()
             output.abs().mean().backward()
             optimiser.step()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     return sorted(times)[len(times) // 2], peak, output.flatten().tolist()
 
@@ -106,19 +111,21 @@ def measure(package: str, side: int, train: bool, threads: int) -> tuple[float, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--train-side", type=int, default=8, help="side of the training patch, in voxels")
+    parser.add_argument("--train-side", type=int, help="also time a training step, on a patch of this side")
     arguments = parser.parse_args()
     print(f"PCCNN, 20 to 10 directions, float32, {arguments.threads} threads")
-    for work, side in (("forward", 10), ("training step", arguments.train_side)):
+    for work, side in [("forward", 10), *[("training step", arguments.train_side)] * bool(arguments.train_side)]:
         results = []
         for package in ("dmri-pcconv", "kqfold"):
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 results.append(pool.submit(measure, package, side, work != "forward", arguments.threads).result())
             print(f"{work}, {side}^3 voxels, {package}: {results[-1][0]:.3f} s, peak {results[-1][1]:.2f} GB")
-        print(f"{work}: {results[0][0] / results[1][0]:.0f} times faster")
+        print(f"PCCNN, {work}: {results[0][0] / results[1][0]:.1f} times{' (target 60)' * (work == 'forward')}")
         if work == "forward":
             theirs, ours = (torch.tensor(result[2]) for result in results)
             print(f"largest difference {(theirs - ours).abs().max():.1e}, in an output of SD {theirs.std():.2f}")
+            if not (theirs - ours).norm() < TOLERANCE * (theirs - theirs.mean()).norm():
+                sys.exit(f"The answers differ by more than {TOLERANCE}.")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ window, and a mean of only two Karcher steps, of which one is differentiated. Th
 
 import argparse
 import statistics
+import sys
 
 import numpy as np
 import torch
@@ -17,6 +18,8 @@ from kqfold.manifolds.spd import SPD
 from kqfold.methods.classify.mvc_net import LONGEST_STEP, VolterraNetwork
 from kqfold.training.loop import fit
 from kqfold.training.recipe import Recipe
+
+TOLERANCE = 1e-2  # relative: the reference's mean stops short
 
 
 class Spectral(torch.autograd.Function):
@@ -79,7 +82,9 @@ class EighSPD(Manifold):
 def step_seconds(network, batch, steps):
     """The median over single steps of the product's own training loop, less the first."""
     recipe = Recipe(epochs=steps + 1, batch=len(batch["labels"]), learning_rate=0.005)
-    return statistics.median(epoch["seconds"] for epoch in fit(network, recipe, lambda _: [batch], 1)[1:])
+    # On one thread the processor's time is the elapsed time, less what other work took.
+    clock = "processor_seconds" if network.device.type == "cpu" and threads.available() == 1 else "seconds"
+    return statistics.median(epoch[clock] for epoch in fit(network, recipe, lambda _: [batch], 1)[1:])
 
 
 def main():
@@ -103,11 +108,14 @@ def main():
             network = VolterraNetwork(manifold, layer, "paper", 12, 26, "mean").to(options.device)
             outputs.append(network.layers(batch["inputs"].transpose(1, 2)).detach())
             seconds.append(step_seconds(network, batch, options.steps))
+        difference = (outputs[0] - outputs[1]).norm() / outputs[1].norm()
         print(
-            f"{layer.__name__}-Net, batch {options.batch}: {seconds[0] * 1e3:.1f} ms a step, on eigh "
-            f"{seconds[1] * 1e3:.0f} ms, {seconds[1] / seconds[0]:.1f} times; last layers differ by "
-            f"{(outputs[0] - outputs[1]).norm() / outputs[1].norm():.0e}"
+            f"SPD {layer.__name__}-Net, training step: {seconds[1] / seconds[0]:.1f} times"
+            f"{' (target 10)' * (layer is MVVS)}, {seconds[0] * 1e3:.1f} ms against {seconds[1] * 1e3:.0f} ms "
+            f"for a batch of {options.batch}; last layers differ by {difference:.0e}"
         )
+        if not difference < TOLERANCE:
+            sys.exit(f"The answers differ by more than {TOLERANCE}.")
 
 
 if __name__ == "__main__":
