@@ -10,12 +10,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from kqfold.errors import InputError
 from kqfold.methods.classify.base import Classifier
 from kqfold.methods.classify.capsulenet import route
 from kqfold.methods.registry import MethodSettings
 from kqfold.sphere import healpix, sh
-from kqfold.stages.check import check
 
 NETWORKS = ["mvc-net", "mvvs-net", "tangent-net", "dti-manifoldnet", "odf-manifoldnet", "resnet-34", "capsulenet"]
 LABELS = np.arange(64) % 2 == 0
@@ -98,9 +96,14 @@ def test_routing_is_the_published_procedure(count, seed):
     np.testing.assert_allclose(route(torch.tensor(votes)[None])[0], capsules, atol=1e-9)
 
 
-def test_resnet_refuses_a_batch_that_could_leave_one_scan_alone():
-    with pytest.raises(InputError, match="Set batch to 3 or more"):
-        check({}, {}, [("s", "classify", MethodSettings(method="resnet-34", batch=2))], [], "cpu", None)
+@pytest.mark.parametrize(("method", "options"), [("resnet-34", {}), ("odf-manifoldnet", {"standardise": True})])
+def test_a_batch_norm_never_gets_one_scan_alone_and_is_saved(method, options, tmp_path):
+    classifier = build(method, 2, 8, epochs=1, batch=2, options=options)
+    inputs = cohort(2, 8, classifier.reads, 5)
+    classifier.fit(inputs, LABELS[:5])
+    classifier.save(tmp_path)
+    assert any("running_var" in name for name in classifier.state())
+    np.testing.assert_allclose(Classifier.load(tmp_path).predict(inputs), classifier.predict(inputs), atol=1e-5)
 
 
 def test_tangent_net_sees_a_global_change_to_which_mvc_net_is_blind():

@@ -16,13 +16,17 @@ from kqfold.training.recipe import Recipe
 # The small size is narrower. Both have the same windows.
 CHANNELS = {"paper": (1, 4, 8, 16, 16, 8), "small": (1, 2, 2, 2, 4, 4)}
 WINDOWS = 3, 3, 3, 2, 2
+LEAST_VARIANCE = 1e-10  # torch's own is more than that of ODFs' squared distances
 
 
 class ManifoldNet(LayersAndHead):
-    """Weighted Fréchet means over the image of tracts by positions, then squared distances and two linear maps."""
+    """Weighted Fréchet means over the image of tracts by positions, then squared distances and two linear maps.
+
+    The distances vary little between scans, so the head learns slowly, unless `standardise` puts a batch norm before it.
+    """
 
     def __init__(
-        self, manifold: Manifold, size: Size, shape: tuple[int, ...], hidden: int, activation: bool = False
+        self, manifold: Manifold, size: Size, shape: tuple[int, ...], hidden: int, activation: bool, standardise: bool
     ) -> None:
         super().__init__(size)
         for (before, after), window in zip(pairwise(CHANNELS[size]), WINDOWS, strict=True):
@@ -30,9 +34,11 @@ class ManifoldNet(LayersAndHead):
             kernel = min(window, shape[0]), max(min(window, shape[1] - 1), 1)
             self.layers.append(WeightedMean(manifold, before, after, kernel, activation, sharp=size == "small"))
             shape = tuple(length - width + 1 for length, width in zip(shape, kernel, strict=True))
+        count = shape[0] * shape[1] * CHANNELS[size][-1]
         self.head = nn.Sequential(
             Distances(manifold, by_channel=True, squared=True),
-            nn.Linear(shape[0] * shape[1] * CHANNELS[size][-1], hidden),
+            *([nn.BatchNorm1d(count, eps=LEAST_VARIANCE, affine=False)] if standardise else []),
+            nn.Linear(count, hidden),
             nn.Linear(hidden, 2),
         )
 
@@ -47,6 +53,6 @@ class DTIManifoldNet(NeuralClassifier):
         "paper": Recipe(epochs=150, batch=2, learning_rate=5e-5, schedule="constant"),
     }
 
-    def __init__(self, size: Size, tracts: int, positions: int) -> None:
+    def __init__(self, size: Size, tracts: int, positions: int, standardise: bool = False) -> None:
         super().__init__(size)
-        self.network = ManifoldNet(SPD(), size, (tracts, positions), hidden=128)
+        self.network = ManifoldNet(SPD(), size, (tracts, positions), 128, activation=False, standardise=standardise)

@@ -55,6 +55,8 @@ class NeuralClassifier(Classifier):
 
     def learn(self, inputs: np.ndarray, labels: np.ndarray) -> None:
         steps = math.ceil(len(labels) / self.recipe.batch)
+        if any(isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) for module in self.network.modules()):
+            steps = min(steps, len(labels) // 2)  # a batch norm needs two scans
         targets, weights = labels.astype(np.float32), balancing_weights(labels).astype(np.float32)
 
         def batches(random: np.random.Generator) -> Iterator[Arrays]:

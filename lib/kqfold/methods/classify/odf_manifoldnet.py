@@ -17,8 +17,8 @@ LEAST_DENSITY = 1e-4  # an ODF cut off at degree 8 can dip below zero; an isotro
 class ODFNetwork(ManifoldNet):
     basis: Tensor
 
-    def __init__(self, size: Size, shape: tuple[int, int]) -> None:
-        super().__init__(Sphere(), size, shape, hidden=256, activation=True)
+    def __init__(self, size: Size, shape: tuple[int, int], standardise: bool) -> None:
+        super().__init__(Sphere(), size, shape, hidden=256, activation=True, standardise=standardise)
         basis = torch.tensor(sh.basis(healpix.hemisphere(NSIDE[size])).T, dtype=torch.float32)
         self.register_buffer("basis", basis, persistent=False)
 
@@ -31,6 +31,6 @@ class ODFManifoldNet(NeuralClassifier):
     reads = "odfs"
     recipes = DTIManifoldNet.recipes
 
-    def __init__(self, size: Size, tracts: int, positions: int) -> None:
+    def __init__(self, size: Size, tracts: int, positions: int, standardise: bool = False) -> None:
         super().__init__(size)
-        self.network = ODFNetwork(size, (tracts, positions))
+        self.network = ODFNetwork(size, (tracts, positions), standardise)

@@ -4,14 +4,12 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from kqfold.errors import InputError
 from kqfold.methods.classify.vectorised import ENTRIES, ImageClassifier, ImageNetwork
-from kqfold.methods.registry import MethodSettings, Size
+from kqfold.methods.registry import Size
 from kqfold.training.recipe import Recipe
 
 BLOCKS = 3, 4, 6, 3
 WIDTH = {"paper": 64, "small": 8}  # of the first stage. Each later one doubles it.
-LEAST_BATCH = 3  # so that dealing the scans out never leaves one alone
 
 
 def _convolution(before: int, after: int, window: int, stride: int = 1) -> nn.Sequential:
@@ -56,9 +54,3 @@ class ResNet34(ImageClassifier):
     def __init__(self, size: Size, tracts: int, positions: int) -> None:
         super().__init__(size)
         self.network = ResidualNetwork(WIDTH[size], tracts, positions)
-
-    @classmethod
-    def check_settings(cls, settings: MethodSettings, device: str) -> None:
-        if settings.batch and settings.batch < LEAST_BATCH:
-            raise InputError(f"Method {settings.name!r} normalises over its batch. Set batch to {LEAST_BATCH} or more.")
-        super().check_settings(settings, device)
