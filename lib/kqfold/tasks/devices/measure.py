@@ -1,7 +1,9 @@
 """How far a device's answers lie from the CPU's, and how fast it trains."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,13 +24,15 @@ SLIGHT = 1e-3  # of the largest gradient. One that is really zero, as a bias has
 class Answers:
     losses: list[np.ndarray]
     gradients: list[np.ndarray]
-    prediction: np.ndarray
+    predictions: list[np.ndarray]  # the network's outputs, and the method's, which may have clipped them all to zero
 
     @classmethod
     def of(cls, trial: Trial) -> "Answers":
         """In float32, without dropout or a network's own augmentation: random numbers differ between devices."""
-        prediction, network = trial.predict(), trial.network.train()
-        network.training = False
+        network, predictions = trial.network, []
+        with network.register_forward_hook(lambda _, __, output: predictions.extend(_arrays(output))):
+            predictions.append(trial.predict())
+        network.train().training = False
         for module in network.modules():
             if isinstance(module, nn.modules.dropout._DropoutNd):
                 module.eval()
@@ -39,7 +43,13 @@ class Answers:
             losses.append(loss.detach().cpu().numpy())
             gradients += [weight.grad.cpu().numpy() for weight in network.parameters() if weight.grad is not None]
         network.eval()
-        return cls(losses, gradients, prediction)
+        return cls(losses, gradients, predictions)
+
+
+def _arrays(output: torch.Tensor | Sequence[Any]) -> list[np.ndarray]:
+    if isinstance(output, torch.Tensor):
+        return [output.cpu().numpy()]
+    return [array for part in output for array in _arrays(part)]
 
 
 def _worst(found: list[np.ndarray], expected: list[np.ndarray]) -> float:
@@ -55,7 +65,7 @@ def differences(host: Trial, other: Trial) -> dict[str, float]:
     with torch.no_grad():
         # Weights that start at zero would hide the layers before them.
         for weight in host.network.parameters():
-            weight += 0.02 * torch.randn(weight.shape, generator=torch.Generator().manual_seed(0)) * (weight == 0)
+            weight.add_(0.02 * torch.randn(weight.shape, generator=torch.Generator().manual_seed(0)) * (weight == 0))
     other.method.load_state(host.method.state())
     expected = Answers.of(host)
     with portable():
@@ -63,7 +73,7 @@ def differences(host: Trial, other: Trial) -> dict[str, float]:
     return {
         "loss": _worst(found.losses, expected.losses),
         "gradients": _worst(found.gradients, expected.gradients),
-        "prediction": _worst([found.prediction], [expected.prediction]),
+        "prediction": _worst(found.predictions, expected.predictions),
     }
 
 

@@ -93,7 +93,7 @@ class Trials:
             return Batches(method, [self._example], steps * method.recipe.batch, fixed=False)(_random())
 
         method.calibrate(batches(1))
-        return Trial(method, batches, lambda: method.predict(short))
+        return Trial(method, batches, lambda: method.predict(short)[:, : sh.COEFFICIENTS])
 
     def _classify(self, settings: MethodSettings, device: str) -> Trial:
         once = settings.model_copy(update={"epochs": 1})
