@@ -22,7 +22,7 @@ LEAST_VARIANCE = 1e-10  # torch's own is more than that of ODFs' squared distanc
 class ManifoldNet(LayersAndHead):
     """Weighted Fréchet means over the image of tracts by positions, then squared distances and two linear maps.
 
-    The distances vary little between scans, so the head learns slowly, unless `standardise` puts a batch norm before it.
+    The distances vary little between scans, so the head learns slowly unless `standardise` adds a batch norm.
     """
 
     def __init__(
