@@ -131,12 +131,13 @@ def _costs(values: Values, runs: Sequence[Run], sample: str) -> dict[str, str]:
     each = (_by_seed(values, runs, key) for key in ("seconds_per_sample", "processor_seconds_per_sample"))
     return {
         "weights": f"{runs[0].weights:,}" if runs[0].weights else DASH,
-        "training, s (processor)": _times(*training),
-        f"ms a {sample} (processor)": _times(*each, unit=1e-3),
+        "training, s (processor)": _times(training),
+        f"ms a {sample} (processor)": _times(each, unit=1e-3),
     }
 
 
-def _times(elapsed: Sequence[float], processor: Sequence[float], unit: float = 1.0) -> str:
-    means = [float(np.mean(seconds)) / unit for seconds in (elapsed, processor) if seconds]
+def _times(clocks: Iterable[Sequence[float]], unit: float = 1.0) -> str:
+    """The mean over seeds of the elapsed time, then in brackets of the processor's."""
+    means = [float(np.mean(seconds)) / unit for seconds in clocks if seconds]
     shown = [f"{mean:,.0f}" if mean >= 10 else f"{mean:.2g}" for mean in means]
     return "\xa0".join([shown[0], *(f"({each})" for each in shown[1:])]) if shown else DASH
