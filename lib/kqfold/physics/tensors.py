@@ -5,7 +5,7 @@ import numpy as np
 from kqfold.data.gradients import Gradients
 from kqfold.data.tensors import as_tensors, design_matrix, log_signal
 
-_CHUNK = 2048  # voxels whose working arrays stay in cache
+_CHUNK = 256  # voxels whose working arrays stay in cache
 
 
 def fit_tensors(signal: np.ndarray, gradients: Gradients) -> np.ndarray:
@@ -15,14 +15,14 @@ def fit_tensors(signal: np.ndarray, gradients: Gradients) -> np.ndarray:
     with a negative eigenvalue, and a voxel with no signal gives zeros.
     """
     design = design_matrix(gradients)
-    hat = design @ np.linalg.pinv(design)
+    inverse = np.linalg.pinv(design).T
     outer = np.einsum("ni,nj->nij", design, design).reshape(len(design), -1)
     ridge = 1e-12 * np.eye(7)  # keeps the odd degenerate voxel solvable
     tensors = np.zeros((len(signal), 3, 3))
     for start in range(0, len(signal), _CHUNK):
         logs = log_signal(signal[start : start + _CHUNK]).astype(float)
         logs -= logs.max(axis=1, keepdims=True)
-        weights = np.exp(2 * np.minimum(logs @ hat, 1))
+        weights = np.exp(2 * np.minimum(logs @ inverse @ design.T, 1))
         normal = (weights @ outer).reshape(-1, 7, 7) + ridge
         parameters = np.linalg.solve(normal, ((weights * logs) @ design)[..., None])[..., 0]
         tensors[start : start + _CHUNK] = as_tensors(parameters)
