@@ -73,7 +73,7 @@ def classify_section(
 
 
 def _interval(estimate: Estimate | None, sign: str = "") -> str | None:
-    return estimate and "{:{s}.2f} ({:{s}.2f} to {:{s}.2f})".format(*estimate, s=sign)
+    return estimate and "{:{s}.2f} ({:{s}.2f}\xa0to\xa0{:{s}.2f})".format(*estimate, s=sign)
 
 
 def _score_row(results: Results, method: str, scheme: str) -> dict[str, object]:
