@@ -41,5 +41,5 @@ def test_a_cohort_needs_no_study_and_its_densities_compare(tmp_path):
 
 def test_the_shipped_recipe_needs_no_cohort(tmp_path):
     said = snakemake(tmp_path, ROOT / "examples/kqnet-pretrain.yaml", "--dry-run", "results/pretrained/kqnet")
-    assert said.count("rule tissue_blocks:") == 15
-    assert "rule pretrain:" in said
+    assert said.count("rule tissue_blocks:") == 15 + 13
+    assert said.count("rule pretrain:") == 2

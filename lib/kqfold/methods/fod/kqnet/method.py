@@ -138,7 +138,7 @@ class KQNet(FodMethod):
         scale, restore = inputs["scale"].reshape(-1, 1)[back], np.linalg.inv(view.convert)
         tissues, full = tissues @ restore * scale, scale / view.acquisition.units[0]
         gram, slope = _misfit(short, tissues)
-        return Expectation(tissues, errors * full**2, full, gram, slope / scale)
+        return Expectation(tissues, errors * full**2, full, gram, slope / scale, int((~short.scan.gradients.b0).sum()))
 
     def estimate(self, short: ShortScan) -> Estimate:
         expected = self.expect(short)

@@ -2,6 +2,7 @@
 
 An average has the least error, but it is blurred where directions are uncertain, and a doubtful lobe shrinks more
 than a sure one. Tractography needs the peaks, so both are partly undone, in step with the network's own doubt.
+A last data-consistency step, under non-negativity, takes back whatever of that the measurements contradict.
 """
 
 from dataclasses import dataclass
@@ -14,23 +15,25 @@ from kqfold.physics.solver.interior import solve
 from kqfold.sphere import healpix, sh
 
 DEGREE = sh.degrees() // 2
-PRIOR = np.array([0.08, 0.08, 0.08, 0.08, 0.08], "f4")[DEGREE]  # the weight of each degree against the measurements
-COMPRESSION = 1.5  # amplitudes are raised to 1 / (1 + this times the relative error)
-RESTORED = np.array([0, 1, 0.7, 1, 1.4], "f4")  # for each degree, the exponent of the power put back
+COMPRESSION = 3.0  # amplitudes are raised to 1 / (1 + this times the error's share of the power)
 KNEE = 0.05  # of the largest amplitude; smaller ones are raised little
+RESTORED = np.array([0, 0, 1.5, 1.4, 1.9], "f4")  # for each degree, the exponent of the power put back
+ENOUGH = 30  # with fewer directions the highest degree is mostly guesswork, and gets less of that
+PRIOR = np.array([0.005, 0.005, 0.06, 0.06, 0.06], "f4")[DEGREE]  # the sharpened FOD's weight in the last step
 EMPTY = 0.5  # the energy against which an error is judged where there are no fibres
 CHUNK = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Expectation:
-    """The network's own answer, in the responses' units."""
+    """The network's own answer, in the responses' units, and how it stands to the measurements."""
 
     tissues: np.ndarray  # (V, 47)
     errors: np.ndarray  # (V, 5) the squared error expected in each degree of the FOD
     full: np.ndarray  # (V, 1) the first coefficient that pure white matter would have there
     gram: np.ndarray  # (45, 45) H'H, for FODs over `full` and the signal over white matter's at b=0
     slope: np.ndarray  # (V, 45) H' times the residual, in those units
+    directions: int
 
     def confidence(self) -> np.ndarray:
         """(V,) from 0 to 1: one less the expected squared error's share of the true FOD's energy."""
@@ -39,19 +42,22 @@ class Expectation:
 
     def fods(self, sharpen: float) -> np.ndarray:
         """(V, 45) FODs that are non-negative on the HEALPix grid, and have the network's fibre density."""
-        fods, errors = self.tissues[:, :GM] / self.full, self.errors / self.full**2
-        density, power = fods[:, :1].clip(0), fods**2 @ np.eye(5, dtype="f4")[DEGREE]
-        sharp = fods
-        if sharpen:
-            doubt = np.sqrt(errors[:, 1:].sum(1) / (errors + power)[:, 1:].sum(1))[:, None]
-            sharp = _with_density(_compressed(fods, sharpen * COMPRESSION * doubt), density)
-            # The truth's power is the average's plus the error's. Each degree gets about that back.
-            sharp *= ((1 + errors / (power + 1e-3)) ** (sharpen * RESTORED / 2))[:, DEGREE]
-        gram = self.gram + np.diag(PRIOR)
-        root = np.linalg.cholesky(gram)
-        pull = fods @ self.gram.astype("f4") + self.slope + sharp * PRIOR
+        fods = self.tissues[:, :GM] / self.full
+        density, guess = fods[:, :1].clip(0), self._sharpened(fods, sharpen) if sharpen else fods
+        # The least of |H (c - fods) - residual|^2 + PRIOR (c - guess)^2, as 45 equations in place of N + 45.
+        root = np.linalg.cholesky(self.gram + np.diag(PRIOR))
+        pull = fods @ self.gram.astype("f4") + self.slope + guess * PRIOR
         fitted = solve(pull @ np.linalg.inv(root).T.astype("f4") * (density > 0), root.T, constraints(sh.LMAX, 0))
         return _with_density(fitted, density * self.full)
+
+    def _sharpened(self, fods: np.ndarray, strength: float) -> np.ndarray:
+        errors, power = self.errors / self.full**2, fods**2 @ np.eye(5, dtype="f4")[DEGREE]
+        doubt = (errors[:, 1:].sum(1) / (errors + power)[:, 1:].sum(1))[:, None]
+        raised = _with_density(_compressed(fods, strength * COMPRESSION * doubt), fods[:, :1].clip(0))
+        # The truth's power is the average's plus the error's. Each degree gets about that back.
+        exponents = strength * RESTORED / 2
+        exponents[-1] *= min(self.directions / ENOUGH, 1) ** 0.25
+        return raised * ((1 + errors / (power + 1e-3)) ** exponents)[:, DEGREE]
 
 
 def _with_density(fods: np.ndarray, density: np.ndarray) -> np.ndarray:
