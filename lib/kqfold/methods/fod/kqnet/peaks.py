@@ -15,11 +15,14 @@ from kqfold.physics.solver.interior import solve
 from kqfold.sphere import healpix, sh
 
 DEGREE = sh.degrees() // 2
-COMPRESSION = 3.0  # amplitudes are raised to 1 / (1 + this times the error's share of the power)
+COMPRESSION = 2.8  # amplitudes are raised to 1 / (1 + this times the error's share of the power)
 KNEE = 0.05  # of the largest amplitude; smaller ones are raised little
-RESTORED = np.array([0, 0, 1.5, 1.4, 1.9], "f4")  # for each degree, the exponent of the power put back
+RESTORED = np.array([0, 0, 1.5, 1.4, 1.95], "f4")  # for each degree, the exponent of the power put back
 ENOUGH = 30  # with fewer directions the highest degree is mostly guesswork, and gets less of that
 PRIOR = np.array([0.005, 0.005, 0.06, 0.06, 0.06], "f4")[DEGREE]  # the sharpened FOD's weight in the last step
+NOISY = 0.13  # white matter's squared error in degree 2 at which sharpening and the residual count half
+FAINT = 1.5  # a density of fewer standard errors than this may be noise alone, and fades to zero
+PLAIN = 0.18  # of pure white matter's density: more than this is never taken for noise
 EMPTY = 0.5  # the energy against which an error is judged where there are no fibres
 CHUNK = 4096
 
@@ -42,16 +45,20 @@ class Expectation:
 
     def fods(self, sharpen: float) -> np.ndarray:
         """(V, 45) FODs that are non-negative on the HEALPix grid, and have the network's fibre density."""
-        fods = self.tissues[:, :GM] / self.full
-        density, guess = fods[:, :1].clip(0), self._sharpened(fods, sharpen) if sharpen else fods
-        # The least of |H (c - fods) - residual|^2 + PRIOR (c - guess)^2, as 45 equations in place of N + 45.
+        fods, errors = self.tissues[:, :GM] / self.full, self.errors / self.full**2
+        density = fods[:, :1].clip(0)
+        # If even degree 2 is in doubt the scan is noisy, and both sharpening and the residual would add noise.
+        trust = 1 / (1 + float(np.median(errors[density[:, 0] >= np.percentile(density, 70), 1]) / NOISY) ** 4)
+        guess = self._sharpened(fods, errors, sharpen * trust) if sharpen else fods
+        # The least of |H (c - fods) - trust residual|^2 + PRIOR (c - guess)^2, as 45 equations.
         root = np.linalg.cholesky(self.gram + np.diag(PRIOR))
-        pull = fods @ self.gram.astype("f4") + self.slope + guess * PRIOR
+        pull = fods @ self.gram.astype("f4") + trust * self.slope + guess * PRIOR
         fitted = solve(pull @ np.linalg.inv(root).T.astype("f4") * (density > 0), root.T, constraints(sh.LMAX, 0))
-        return _with_density(fitted, density * self.full)
+        faint = np.minimum(FAINT * np.sqrt(errors[:, :1]), PLAIN)
+        return _with_density(fitted, -np.expm1(-((density / faint) ** 2)) * density * self.full)
 
-    def _sharpened(self, fods: np.ndarray, strength: float) -> np.ndarray:
-        errors, power = self.errors / self.full**2, fods**2 @ np.eye(5, dtype="f4")[DEGREE]
+    def _sharpened(self, fods: np.ndarray, errors: np.ndarray, strength: float) -> np.ndarray:
+        power = fods**2 @ np.eye(5, dtype="f4")[DEGREE]
         doubt = (errors[:, 1:].sum(1) / (errors + power)[:, 1:].sum(1))[:, None]
         raised = _with_density(_compressed(fods, strength * COMPRESSION * doubt), fods[:, :1].clip(0))
         # The truth's power is the average's plus the error's. Each degree gets about that back.
