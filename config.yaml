@@ -29,6 +29,7 @@ studies:
     split: {validation: 1, test: 2} # subjects, or shares such as 0.2
     samplings: [11%] # the paper's are 7%, 11% and 20%
     methods: # MSMT-CSD, plain and smoothed, always joins them
+      - {method: kqnet, epochs: 10, options: {stages: 2, width: 96, message: 32, warm: 100}}
       - {method: mvvs, epochs: 10}
       - {method: mvc, epochs: 10}
       - {method: sphereconv, epochs: 10}

@@ -18,7 +18,7 @@ studies:
     methods:
       - joint
       - {method: mvvs, epochs: 34}
-      - &kqnet {method: kqnet, epochs: 30, options: {stages: 2, width: 96, message: 32, warm: 100, sharpen: 0.3}}
+      - &kqnet {method: kqnet, epochs: 30, options: {stages: 2, width: 96, message: 32, warm: 100}}
 
   per-volume: # kqnet's data step costs more here, so MVVS gets more epochs
     <<: *study
