@@ -3,14 +3,9 @@
 short DWI MASK   a multi-shell scan cut to 6, 10, 20 and 30 directions near b=1000, against MSMT-CSD of all of it
 halves DWI       ten directions of a single-shell scan, against CSD of the others
 agree DWI DWI    two scans of one head in one place, at different slice angles, against each other
-time DWI         the whole command: seconds and memory
 """
 
 import argparse
-import resource
-import subprocess
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -101,24 +96,13 @@ def agree(method, first, second):
         print(f"{label}: acc {acc(*pair).mean():.3f}, largest peaks a median {angle:.1f} degrees apart")
 
 
-def timed(model, dwi):
-    with tempfile.TemporaryDirectory() as out:
-        start = time.perf_counter()
-        subprocess.run(["kqfold", "reconstruct", dwi, out, "--model", model], check=True)
-        elapsed, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(f"{elapsed:.1f} s, {used.ru_utime + used.ru_stime:.1f} s of CPU, {used.ru_maxrss / 1e6:.2f} GB")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["short", "halves", "agree", "time"])
+    parser.add_argument("what", choices=["short", "halves", "agree"])
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--model", type=Path, default=SHIPPED)
     args = parser.parse_args()
-    if args.what == "time":
-        timed(args.model, *args.files)
-    else:
-        {"short": short, "halves": halves, "agree": agree}[args.what](FodMethod.load(args.model), *args.files)
+    {"short": short, "halves": halves, "agree": agree}[args.what](FodMethod.load(args.model), *args.files)
 
 
 if __name__ == "__main__":
