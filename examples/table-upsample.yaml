@@ -84,12 +84,5 @@ cohorts:
     source: hcp
     keep_raw: false # each download is deleted once it has been stored
     # participants: restricted.csv # its Family_ID column keeps twins and siblings on one side of the split
-    # These are not the poster's subjects, which it does not list. They are 70 of those in table-fod.yaml.
-    subjects: [
-      100206, 100307, 100408, 100610, 101006, 101107, 101309, 101410, 101915, 102109, 102311, 102513,
-      102614, 102715, 102816, 103010, 103111, 103212, 103414, 103515, 103818, 104012, 104416, 104820,
-      105014, 105115, 105216, 105620, 105923, 106016, 106319, 106521, 116221, 116423, 116524, 116726,
-      117021, 117122, 117324, 117930, 118124, 118225, 118528, 118730, 118831, 118932, 119025, 119126,
-      119732, 119833, 120010, 120111, 120212, 120414, 120515, 120717, 121416, 121618, 121719, 121921,
-      131217, 131419, 131722, 131823, 131924, 132017, 133019, 133625, 133827, 133928,
-      ]
+    # The poster does not list its subjects. Write 70 IDs in this file, one a line, from HCP's subject table.
+    subjects: hcp-subjects.txt

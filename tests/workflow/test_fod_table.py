@@ -1,38 +1,23 @@
 """The config of the paper's FOD table: as it stands, and shrunk until it runs in seconds."""
 
 import re
-import select
-import socket
-import subprocess
 from pathlib import Path
 
 import yaml
 
-from kqfold.cli.run import snakemake_command
 from kqfold.tables import read_table
 
 TABLE = Path(__file__).parents[2] / "examples/table-fod.yaml"
 
 
-def snakemake(folder, *options):
-    done = subprocess.run(snakemake_command(["-c1", *map(str, options)]), cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout + done.stderr
-
-
-def test_a_dry_run_plans_the_papers_study_without_asking_the_bucket(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as bucket:
-        endpoint = f"http://127.0.0.1:{bucket.getsockname()[1]}"
-        (tmp_path / "local.yaml").write_text(yaml.safe_dump({"cohorts": {"hcp": {"endpoint": endpoint}}}))
-        said = snakemake(tmp_path, "--dry-run", "--quiet", "rules", "--configfile", TABLE, "local.yaml")
-        assert not select.select([bucket], [], [], 0)[0]
-    jobs = {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", said, re.MULTILINE)}
+def test_a_dry_run_plans_the_papers_study_without_asking_the_bucket(planned_on_hcp):
+    jobs = planned_on_hcp(TABLE, 432)
     models = 3 * (2 + 6 * 2)  # rates, baselines, networks and seeds
     expected = {"reference": 432, "mrtrix_responses": 392 - 20, "train_fod": models, "evaluate_fod": 40 * models}
     assert {rule: jobs[rule] for rule in expected} == expected
 
 
-def test_the_papers_rivals_reach_the_report_beside_its_figures(tmp_path):
+def test_the_papers_rivals_reach_the_report_beside_its_figures(snakemake, tmp_path):
     names = ["s2-unet", "cnn-3d", "fod-net"]
     study = yaml.safe_load(TABLE.read_text())["studies"]["table"]
     figures = study["published"]["figures"]["11pct"]["angular_error"]
@@ -41,7 +26,7 @@ def test_the_papers_rivals_reach_the_report_beside_its_figures(tmp_path):
     study["methods"] = [{"method": name, "epochs": 3} for name in names]
     cohort = {"source": "simulated", "subjects": 2, "protocol": {0: 3, 1000: 30, 2000: 30}, "voxel": 5}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump({"cohorts": {"hcp": cohort}, "studies": {"table": study}}))
-    snakemake(tmp_path)
+    snakemake()
 
     rows = read_table(tmp_path / "results/metrics.tsv")
     pooled = {(row["method"], row["metric"]): row.get("value") for row in rows if row["subject"] == "pooled"}

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import nibabel as nib
@@ -17,16 +15,9 @@ apply:
 """
 
 
-def snakemake(folder, config, *options):
-    command = [sys.executable, "-m", "snakemake", "-s", ROOT / "Snakefile", "-c1", "--configfile", config, *options]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout + done.stderr
-
-
-def test_a_cohort_needs_no_study_and_its_densities_compare(tmp_path):
+def test_a_cohort_needs_no_study_and_its_densities_compare(snakemake, tmp_path):
     (tmp_path / "mine.yaml").write_text(CONFIG)
-    snakemake(tmp_path, "mine.yaml")
+    snakemake("--configfile", "mine.yaml")
     applied = tmp_path / "results/apply/fods"
     rows = read_table(applied / "scans.tsv")
     assert [(row["scan"], row["method"]) for row in rows] == [("sub-001", "kqnet"), ("sub-002", "kqnet")]
@@ -39,7 +30,7 @@ def test_a_cohort_needs_no_study_and_its_densities_compare(tmp_path):
     assert abs(first / second - 1) < 0.05
 
 
-def test_the_shipped_recipe_needs_no_cohort(tmp_path):
-    said = snakemake(tmp_path, ROOT / "examples/kqnet-pretrain.yaml", "--dry-run", "results/pretrained/kqnet")
+def test_the_shipped_recipe_needs_no_cohort(snakemake):
+    said = snakemake("--configfile", ROOT / "examples/kqnet-pretrain.yaml", "--dry-run", "results/pretrained/kqnet")
     assert said.count("rule tissue_blocks:") == 15 + 13
     assert said.count("rule pretrain:") == 2

@@ -1,16 +1,12 @@
 """The config of the poster's table: as it stands, and shrunk until it runs in a minute."""
 
 import re
-import select
-import socket
-import subprocess
 from pathlib import Path
 
 import nibabel as nib
 import pytest
 import yaml
 
-from kqfold.cli.run import snakemake_command
 from kqfold.config import validate
 from kqfold.errors import InputError
 from kqfold.tables import read_table
@@ -19,12 +15,6 @@ from kqfold.workflow.upsample import structural_files
 
 TABLE = Path(__file__).parents[2] / "examples/table-upsample.yaml"
 DASH = "\N{EN DASH}"
-
-
-def snakemake(folder, *options):
-    done = subprocess.run(snakemake_command(["-c1", *map(str, options)]), cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout + done.stderr
 
 
 @pytest.fixture
@@ -41,13 +31,8 @@ def config():
 
 
 @pytest.mark.usefixtures("config")
-def test_a_dry_run_plans_the_posters_study_without_asking_the_bucket(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as bucket:
-        endpoint = f"http://127.0.0.1:{bucket.getsockname()[1]}"
-        (tmp_path / "local.yaml").write_text(yaml.safe_dump({"cohorts": {"hcp": {"endpoint": endpoint}}}))
-        said = snakemake(tmp_path, "--dry-run", "--quiet", "rules", "--configfile", TABLE, "local.yaml")
-        assert not select.select([bucket], [], [], 0)[0]
-    jobs = {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", said, re.MULTILINE)}
+def test_a_dry_run_plans_the_posters_study_without_asking_the_bucket(planned_on_hcp):
+    jobs = planned_on_hcp(TABLE, 70)
     models = 2 + 7 * 2  # baselines, networks and seeds
     expected = {"download_hcp_structural": 70, "upsample_extra": 70 + 2 * 30, "upsample_evaluate": 40 * models}
     assert {rule: jobs[rule] for rule in expected} == expected
@@ -59,10 +44,10 @@ def test_a_model_that_gives_no_signal_is_not_applied(method, config):
         structural_files(Plan(validate(config | {"apply": {"denser": {"cohort": "hcp", "model": f"table/{method}"}}})))
 
 
-def test_the_posters_rivals_reach_the_report_beside_its_figures(config, tmp_path):
+def test_the_posters_rivals_reach_the_report_beside_its_figures(snakemake, config, tmp_path):
     config["apply"] = {"denser": {"cohort": "hcp", "model": "table/qspace-cgan", "targets": {"directions": 15}}}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
-    snakemake(tmp_path)
+    snakemake()
 
     rows = read_table(tmp_path / "results/metrics.tsv")
     pooled = {(row["method"], row["metric"]): row["value"] for row in rows if row["subject"] == "pooled"}
