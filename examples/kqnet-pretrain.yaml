@@ -24,5 +24,6 @@ pretrain:
       learning_rate: 0.0012
       weight_decay: 0.03
       seed: 1
+      options: {gain: 0.89} # of the FODs; it takes no part in training
 
 training_threads: 1

@@ -10,7 +10,7 @@ from kqfold.data.scan import Scan
 from kqfold.errors import InputError
 from kqfold.methods.fod.base import FodMethod
 from kqfold.methods.fod.kqnet.examples import Examples
-from kqfold.methods.fod.kqnet.inputs import OFFSETS, Acquisition, neighbours, prepare
+from kqfold.methods.fod.kqnet.inputs import OFFSETS, Acquisition, neighbours, prepare, signal_model
 from kqfold.methods.fod.kqnet.settings import Pretraining
 from kqfold.methods.fod.kqnet.symmetries import TURNS, symmetries
 from kqfold.methods.fod.patch import Patch
@@ -82,6 +82,13 @@ def test_shipped_weights_beat_smoothed_csd_and_know_where_they_err(subject, refe
     assert estimate.tissues[subject.anatomy.tissues[:, 2] > 0.85, 0].mean() < 0.05 * reference[white, 0].mean()
     doubtful, *_, sure = np.array_split(1 - ours[np.argsort(estimate.confidence[white])], 10)
     assert doubtful.mean() > 2 * sure.mean()
+
+
+def test_the_tissues_explain_the_mean_signal_of_white_matter(subject, reference, shipped):
+    short, white = shorten(subject, Scheme(volumes={1000: 30})), white_matter(reference)
+    estimate, (matrix, units) = shipped.estimate(short), signal_model(short.scan.gradients, short.responses)
+    predicted = (estimate.tissues * estimate.field[:, None]) @ (matrix * units).T
+    assert predicted[white].mean() == pytest.approx(short.scan.signal[white].mean(), rel=0.05)
 
 
 def test_the_shipped_weights_are_small_and_from_the_example_recipe(pytestconfig):

@@ -82,6 +82,7 @@ class KQNet(FodMethod):
     With `warm`, the network starts from that many iterations of the classical joint reconstruction, not from a linear
     one, which leaves a short training less to learn.
     `sharpen` runs from 0, for the FODs of least error, to 1, for those with the most peaks.
+    `gain` scales the FODs of a scan with 10 directions or more, and those of 6 by a fifth as much.
     """
 
     label = "kqnet"
@@ -101,14 +102,15 @@ class KQNet(FodMethod):
         across: bool = False,
         warm: int = 0,
         sharpen: float = 1.0,
+        gain: float = 1.0,
     ) -> None:
         super().__init__(size)
         usual_stages, usual_width = {"small": (4, 192), "paper": (8, 384)}[size]
         stages, width = usual_stages if stages is None else stages, usual_width if width is None else width
-        if min(stages, width, message) < 1 or not 0 <= sharpen <= 1:
-            raise ValueError("stages, width and message must be positive, and sharpen between 0 and 1")
+        if min(stages, width, message) < 1 or gain <= 0 or not 0 <= sharpen <= 1:
+            raise ValueError("stages, width, message and gain must be positive, and sharpen between 0 and 1")
         self.network = KQNetwork(stages, width, message)
-        self.across, self.sharpen = bool(across), float(sharpen)
+        self.across, self.sharpen, self.gain = bool(across), float(sharpen), float(gain)
         self.joint = JointKQ(size, iterations=warm) if warm else None
         self._guesses: dict[bytes, np.ndarray] = {}
 
@@ -143,7 +145,8 @@ class KQNet(FodMethod):
     def estimate(self, short: ShortScan) -> Estimate:
         expected = self.expect(short)
         present = np.count_nonzero(short.scan.signal, axis=1) > 0
-        tissues = np.hstack([expected.fods(self.sharpen), expected.tissues[:, GM:].clip(0)]) * present[:, None]
+        gain = float(np.interp(expected.directions, [5, 10], [1, self.gain]))
+        tissues = np.hstack([gain * expected.fods(self.sharpen), expected.tissues[:, GM:].clip(0)]) * present[:, None]
         field = intensity_field(tissues, short.scan.mask)
         return Estimate(tissues / field[:, None], field, expected.confidence() * present)
 
