@@ -97,7 +97,7 @@ def prepare(
     b0, mean = (signal @ (chosen / chosen.sum()).astype("f4") for chosen in (gradients.b0, weighted))
     brightness = np.abs(mean) / np.float32(consistency.matrix[weighted, 0].mean())
     least = np.float32(2e-3 * brightness.mean() + 1e-30)
-    misfit = _by_chunk(lambda y, c: np.sqrt(np.mean((y - c @ consistency.matrix.T) ** 2, 1)), signal, estimate)
+    misfit = by_chunk(lambda y, c: np.sqrt(np.mean((y - c @ consistency.matrix.T) ** 2, 1)), signal, estimate)
     noise = np.log(np.stack([_roughness(signal, weighted, table), misfit], 1) + least)
     regional = _regional(np.c_[brightness, noise], listed, mask, np.array([across, 1, 1]) * REGION / spacing)
     scale = regional[:, :1] + least
@@ -126,7 +126,7 @@ def prepare(
     } | ({} if consistency.measured is None else {"measured": consistency.measured})
 
 
-def _by_chunk(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+def by_chunk(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
     starts = range(0, len(arrays[0]), CHUNK)
     return np.concatenate([function(*(array[start : start + CHUNK] for array in arrays)) for start in starts])
 
@@ -153,7 +153,7 @@ def _tensor_terms(signal: np.ndarray, scale: np.ndarray, gradients: Gradients) -
     design = np.c_[-gradients.bvals[:, None] / 4000 * sh.basis(gradients.directions, 2), np.ones(len(gradients))]
     fit = np.linalg.solve(design.T @ design + 1e-5 * np.eye(7), design.T)[:6]
     fit = (fit.T * [0.1, 0.7, 0.7, 0.7, 0.7, 0.7]).astype("f4")
-    return _by_chunk(lambda y, size: np.log((y / size).clip(0.01)) @ fit, signal, scale)
+    return by_chunk(lambda y, size: np.log((y / size).clip(0.01)) @ fit, signal, scale)
 
 
 def _protocol(acquisition: Acquisition, across: bool) -> np.ndarray:

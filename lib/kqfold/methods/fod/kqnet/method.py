@@ -31,12 +31,7 @@ class SliceFirst:
         self.order = [axis, *(other for other in range(3) if other != axis)]
         left, _, right = np.linalg.svd(short.scan.grid.affine[:3, self.order] / short.scan.grid.voxel_size[self.order])
         self.turn = (left @ right).T  # world to these axes, less any shear
-        self.mask = np.moveaxis(short.scan.mask, axis, 0)
-
-    @cached_property
-    def rows(self) -> np.ndarray:
-        """(slices, rows, columns) each mask voxel's row in the scan's signal."""
-        return np.moveaxis(self.short.scan.unmask(np.arange(len(self.short.scan.signal))), self.axis, 0)
+        self.mask, self.rows = np.moveaxis(short.scan.mask, axis, 0), np.moveaxis(short.rows, axis, 0)
 
     @cached_property
     def acquisition(self) -> Acquisition:

@@ -139,10 +139,8 @@ class KQNetwork(Network):
         found, true = (values.view(*batch["mask"].shape, -1)[..., :GM] / batch["gain"] for values in (tissues, goal))
         change = true[-count:] - true[:count]
         error = found[-count:] - found[:count] - change
-        # Crossings count most.
-        weight = (batch["mask"][:count] * torch.minimum(bundle, (true[:count, :, 0] - bundle).clamp(0) + 0.1))[
-            ..., None
-        ]
+        crossing = torch.minimum(bundle, (true[:count, :, 0] - bundle).clamp(0) + 0.1)
+        weight = (batch["mask"][:count] * crossing)[..., None]
         power = (weight * change.square()).sum(1) @ self.degrees + 1e-3
         slopes = (weight * error * change).sum(1) @ self.degrees / power
         scatter = (weight * error.square()).sum((1, 2)) / power.sum(1)

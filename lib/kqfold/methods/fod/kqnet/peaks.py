@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kqfold.methods.fod.kqnet.inputs import by_chunk
 from kqfold.physics.csd import GM
 from kqfold.physics.solver.constraints import constraints
 from kqfold.physics.solver.interior import solve
@@ -24,7 +25,6 @@ NOISY = 0.13  # white matter's squared error in degree 2 at which sharpening and
 FAINT = 1.5  # a density of fewer standard errors than this may be noise alone, and fades to zero
 PLAIN = 0.18  # of pure white matter's density: more than this is never taken for noise
 EMPTY = 0.5  # the energy against which an error is judged where there are no fibres
-CHUNK = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +74,11 @@ def _with_density(fods: np.ndarray, density: np.ndarray) -> np.ndarray:
 def _compressed(fods: np.ndarray, strength: np.ndarray) -> np.ndarray:
     """Small lobes raised towards the largest, on a scale of its own."""
     sample = sh.basis(healpix.hemisphere()).astype("f4")
-    refit, result = np.linalg.pinv(sample).T, np.empty_like(fods)
-    for start in range(0, len(fods), CHUNK):
-        rows = slice(start, start + CHUNK)
-        amplitudes, exponent = (fods[rows] @ sample.T).clip(0), 1 / (1 + strength[rows])
+    refit = np.linalg.pinv(sample).T
+
+    def compress(part: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+        amplitudes = (part @ sample.T).clip(0)
         amplitudes /= amplitudes.max(1, keepdims=True) + 1e-9
-        result[rows] = (np.exp(exponent * np.log(amplitudes + KNEE)) - KNEE**exponent) @ refit
-    return result
+        return (np.exp(exponent * np.log(amplitudes + KNEE)) - KNEE**exponent) @ refit
+
+    return by_chunk(compress, fods, 1 / (1 + strength))
