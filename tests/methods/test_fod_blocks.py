@@ -179,7 +179,7 @@ def test_no_unmeasured_sample_reaches_the_network(name, short):
 
 
 @pytest.mark.parametrize(
-    ("name", "steps", "limit"), [("s2-unet", 100, 1.2), ("cnn-3d", 200, 1.2), ("fod-net", 100, 0.95)]
+    ("name", "steps", "limit"), [("s2-unet", 100, 1.2), ("cnn-3d", 750, 1.2), ("fod-net", 100, 0.95)]
 )
 def test_it_learns_and_its_model_reconstructs_a_new_scan(name, steps, limit, examples, short, tmp_path):
     """FOD-Net starts from CSD's answer and must better it. The others start from nothing and must come near it."""

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from kqfold.data.gradients import Gradients
 from kqfold.data.images import write_image
 from kqfold.data.structural import StructuralFiles
+from kqfold.errors import InputError
 from kqfold.files import write_arrays
 from kqfold.methods.registry import MethodSettings
 from kqfold.methods.upsample.base import Upsampler
@@ -32,16 +33,21 @@ SHORT = Sampling("multi-shell", 1000, 8)
 MEASURED, WANTED = SHORT.split(TABLE)
 
 
+def write_subject(root, grid, seed):
+    subject, files = simulate(grid, TABLE, seed), StructuralFiles(t1w=root / "t1.nii", t2w=root / "t2.nii")
+    write_stored(root / "stored", subject.scan)
+    for path, image in zip((files.t1w, files.t2w), structural_images(grid, seed), strict=True):
+        write_image(path, image, grid)
+    store_extra(root / "stored", "structural", files, [], root / "structural")
+    return subject
+
+
 @pytest.fixture(scope="module")
 def subjects(tmp_path_factory):
     """One to train on and one to test. The true tissue fractions stand in for NODDI's three maps."""
     roots = [tmp_path_factory.mktemp("subject") for _ in range(2)]
     for seed, root in enumerate(roots):
-        subject, files = simulate(GRID, TABLE, seed), StructuralFiles(t1w=root / "t1.nii", t2w=root / "t2.nii")
-        write_stored(root / "stored", subject.scan)
-        for path, image in zip((files.t1w, files.t2w), structural_images(GRID, seed), strict=True):
-            write_image(path, image, GRID)
-        store_extra(root / "stored", "structural", files, [], root / "structural")
+        subject = write_subject(root, GRID, seed)
         store_extra(root / "stored", "fods", None, [SHORT], root / "fods")
         features = FEATURES["noddi"](subject.scan.select(MEASURED))[None]
         write_arrays(root / "noddi", features=features, fitted=subject.anatomy.tissues)
@@ -53,14 +59,19 @@ def stored(root, name):
 
 
 def train(subjects, folder, name, steps, **settings):
-    scan, protocol = stored(subjects[0], name), Protocol(train_directions=(8, 8), patch=3, steps=steps)
-    settings, extras = MethodSettings(method=name, epochs=1, **settings), {str(scan.folder): scan.extra}
-    train_upsampler(settings, protocol, [scan.folder], [], True, "cpu", (folder / "checkpoint", ""), folder, extras)
+    """On all but the last subject."""
+    scans, protocol = (
+        [stored(root, name) for root in subjects[:-1]],
+        Protocol(train_directions=(8, 8), patch=3, steps=steps),
+    )
+    settings = MethodSettings(method=name, epochs=1, **settings)
+    folders, extras = [scan.folder for scan in scans], {str(scan.folder): scan.extra for scan in scans}
+    train_upsampler(settings, protocol, folders, [], True, "cpu", (folder / "checkpoint", ""), folder, extras)
     return Upsampler.load(folder)
 
 
-def untrained(subjects, name):
-    method = Upsampler.build(MethodSettings(method=name))
+def untrained(subjects, name, **settings):
+    method = Upsampler.build(MethodSettings(method=name, **settings))
     method.facts["experience"] = experience_of([stored(subjects[0], name)], Protocol(patch=8))
     return method
 
@@ -102,11 +113,10 @@ def test_rcnn_is_the_authors_network():
     torch.testing.assert_close(found, expected, atol=2e-4, rtol=0)
 
 
-@pytest.mark.parametrize(("name", "steps"), [("rcnn", 80), ("qspace-cgan", 200), ("sr-q-dl", 150), ("fod-net", 100)])
-def test_it_learns_to_beat_a_plain_guess(name, steps, subjects, tmp_path):
+@pytest.mark.parametrize(("name", "steps"), [("rcnn", 200), ("sr-q-dl", 150), ("fod-net", 100)])
+def test_it_learns_to_beat_a_plain_guess_on_a_new_subject(name, steps, subjects, tmp_path):
     options = {"widths": [16], "heads": [16]} if name == "fod-net" else {}
-    # The CGAN's examples are whole slices, and three are too few to carry over to another subject.
-    source = stored(subjects[0 if name == "qspace-cgan" else 1], name)
+    source = stored(subjects[1], name)
     method = train(subjects, tmp_path, name, steps, options=options)
     scan = source.scan(method.structural)
     made = output(method, scan.select(MEASURED))
@@ -115,6 +125,24 @@ def test_it_learns_to_beat_a_plain_guess(name, steps, subjects, tmp_path):
     guess = source.array("features")[0] if name == "fod-net" else truth.mean(axis=0)
     errors = [np.square(each - truth).mean() for each in (made, guess)]
     assert errors[0] < 0.85 * errors[1]
+
+
+def test_the_cgan_learns_to_beat_each_volumes_mean_on_a_new_subject(tmp_path):
+    # It halves a slice twice, which leaves little at 6 mm, and it learns the slices of one subject by heart.
+    roots = [tmp_path / f"subject{seed}" for seed in range(9)]
+    for seed, root in enumerate(roots):
+        root.mkdir()
+        write_subject(root, brain_grid(3, 2), seed)
+    method = train(roots, tmp_path / "model", "qspace-cgan", 400, options={"widths": [16, 64]})
+    scan, wanted = stored(roots[-1], "qspace-cgan").scan(True), WANTED[TABLE.shell[WANTED] == 1]
+    made, truth = method.predict(scan.select(MEASURED), TABLE.select(wanted)), scan.signal[:, wanted]
+    assert np.square(made - truth).mean() < 0.85 * truth.var(axis=0).mean()
+
+
+@pytest.mark.parametrize("widths", [[16], [16, 0], [16.5, 8], [8, 8, 8]])
+def test_the_cgan_refuses_unusable_widths(widths):
+    with pytest.raises(InputError, match="give 2 positive whole numbers"):
+        Upsampler.build(MethodSettings(method="qspace-cgan", options={"widths": widths}))
 
 
 @pytest.mark.parametrize("name", ["rcnn", "qspace-cgan", "sr-q-dl"])
@@ -142,14 +170,16 @@ def test_the_cgan_reads_t1_and_t2_and_no_weighted_volume(subjects):
         assert np.abs(output(method, blank) - plain).mean() > 0.01 * plain.mean()
 
 
-def test_the_discriminator_learns_to_tell_and_its_verdict_reaches_the_generator(subjects):
-    method = untrained(subjects, "qspace-cgan")
+@pytest.mark.parametrize(("optimiser", "steps"), [("adam", 30), ("muon", 100)])
+def test_the_discriminator_learns_to_tell_and_its_verdict_reaches_the_generator(optimiser, steps, subjects):
+    method = untrained(subjects, "qspace-cgan", optimiser=optimiser)
     torch.nn.init.zeros_(method.network.generator.up[-1].bias)
     network, examples = method.network, Examples(method, [stored(subjects[0], "qspace-cgan")], Protocol())
     arrays = next(examples.batches(np.random.default_rng(0), 1))
     batch, optimisers = network.place(arrays), network.optimisers(method.recipe)
-    optimisers[0].param_groups[0]["lr"] = 0
-    for _ in range(30):
+    for group in optimisers[0].param_groups:
+        group["lr"] = 0
+    for _ in range(steps):
         take_step(network, optimisers, arrays)
     generating, telling = network.losses(batch)
     assert telling < 0.25  # a guess of one half costs 0.5

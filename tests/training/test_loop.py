@@ -34,21 +34,23 @@ def validation(sign=1):
     return lambda: batches(np.random.default_rng(9), sign)
 
 
-def interrupt(checkpoint, monkeypatch):
+def interrupt(checkpoint, monkeypatch, recipe=RECIPE):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     epochs = iter(range(3))
     with pytest.raises(StopIteration):
-        loop.fit(Line(), RECIPE, lambda random: (next(epochs), batches(random))[1], 5, validation(), checkpoint)
+        loop.fit(Line(), recipe, lambda random: (next(epochs), batches(random))[1], 5, validation(), checkpoint)
 
 
+@pytest.mark.parametrize("optimiser", ["adam", "muon"])
 @pytest.mark.parametrize(("key", "epochs_left"), [("same", 3), ("other", 6)])
-def test_a_resumed_training_ends_as_an_unbroken_one(tmp_path, monkeypatch, key, epochs_left):
+def test_a_resumed_training_ends_as_an_unbroken_one(tmp_path, monkeypatch, key, epochs_left, optimiser):
+    recipe = RECIPE.model_copy(update={"optimiser": optimiser})
     unbroken, resumed, calls = Line(), Line(), []
-    history = loop.fit(unbroken, RECIPE, batches, 5, validation())
+    history = loop.fit(unbroken, recipe, batches, 5, validation())
     assert history[-1]["validation"] < history[0]["validation"] / 4
-    interrupt(Checkpoint(tmp_path / "state", "same"), monkeypatch)
+    interrupt(Checkpoint(tmp_path / "state", "same"), monkeypatch, recipe)
     checkpoint = Checkpoint(tmp_path / "state", key)
-    again = loop.fit(resumed, RECIPE, lambda random: calls.append(1) or batches(random), 5, validation(), checkpoint)
+    again = loop.fit(resumed, recipe, lambda random: calls.append(1) or batches(random), 5, validation(), checkpoint)
     assert len(calls) == epochs_left
     assert [epoch["training"] for epoch in again] == [epoch["training"] for epoch in history]
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), atol=0, rtol=0)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from kqfold.settings import Name, Settings
-from kqfold.training.recipe import Precision
+from kqfold.training.recipe import Optimiser, Precision
 
 Size = Literal["small", "paper"]
 
@@ -90,6 +90,7 @@ class MethodSettings(Settings):
     epochs: NonNegativeInt | None = None  # 0 scores the weights of `start` as they are
     batch: PositiveInt | None = None
     learning_rate: PositiveFloat | None = None
+    optimiser: Optimiser | None = None
     weight_decay: NonNegativeFloat | None = None
     schedule: Literal["cosine", "constant"] | None = None
     precision: Precision | None = None

@@ -25,11 +25,19 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """Muon's step is scaled to the usual size of Adam's, so that one learning rate serves both."""
+    """Muon's step is scaled to the usual size of Adam's, so that one learning rate serves both.
 
-    def __init__(self, matrices: Iterable[Tensor], others: Iterable[Tensor], rate: float, weight_decay: float) -> None:
-        groups: list[dict[str, Any]] = [{"params": list(matrices), "muon": True}, {"params": list(others)}]
-        super().__init__(groups, {"lr": rate, "weight_decay": weight_decay, "muon": False})
+    Each group has `params` and an `lr`. Only the `matrices` among them decay. A kernel counts as a row for each output.
+    """
+
+    def __init__(self, groups: Iterable[dict[str, Any]], matrices: Iterable[Tensor], weight_decay: float) -> None:
+        chosen = set(matrices)
+        parted = [
+            group | {"params": [weight for weight in group["params"] if (weight in chosen) == muon], "muon": muon}
+            for group in groups
+            for muon in (True, False)
+        ]
+        super().__init__(parted, {"weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -45,8 +53,8 @@ class Muon(torch.optim.Optimizer):
                 mean = state["mean"].lerp_(gradient, 1 - MOMENTUM)
                 if group["muon"]:
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    update = orthogonalised(gradient.lerp(mean, MOMENTUM))
-                    weight.add_(update, alpha=-0.2 * max(weight.shape) ** 0.5 * group["lr"])
+                    update = orthogonalised(gradient.lerp(mean, MOMENTUM).flatten(1))
+                    weight.add_(update.view_as(weight), alpha=-0.2 * max(update.shape) ** 0.5 * group["lr"])
                 else:
                     count = state["step"].add_(1).item()
                     square = state["square"].lerp_(gradient.square(), 1 - SECOND_MOMENTUM)

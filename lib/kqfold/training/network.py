@@ -8,14 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from kqfold.errors import InputError
+from kqfold.training.muon import Muon
 from kqfold.training.recipe import Recipe
 
 Batch = Mapping[str, Tensor]
 Arrays = Mapping[str, np.ndarray | Tensor]
+DENSE = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.LSTM)
 
 
 class Network(nn.Module):
-    """Subclasses define `loss`. One with several optimisers, such as a GAN, also overrides the other two."""
+    """Subclasses define `loss`. One with several optimisers, such as a GAN, also overrides the next two."""
 
     def loss(self, batch: Batch) -> Tensor:
         """What is minimised, and what chooses the checkpoint on validation data."""
@@ -26,10 +28,22 @@ class Network(nn.Module):
         yield self.loss(batch)
 
     def optimisers(self, recipe: Recipe) -> list[torch.optim.Optimizer]:
+        return [self.optimiser_of({self: 1}, recipe)]
+
+    def optimiser_of(
+        self, paces: Mapping[nn.Module, float], recipe: Recipe, betas: tuple[float, float] = (0.9, 0.999)
+    ) -> torch.optim.Optimizer:
+        """The recipe's optimiser for these parts, each at its multiple of the learning rate. `betas` are Adam's."""
+        groups = [{"params": [*part.parameters()], "lr": pace * recipe.learning_rate} for part, pace in paces.items()]
+        if recipe.optimiser == "muon":
+            return Muon(groups, self.matrices(), recipe.weight_decay)
         # With no weight decay, AdamW is Adam.
-        return [
-            torch.optim.AdamW(self.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
-        ]
+        return torch.optim.AdamW(groups, betas=betas, weight_decay=recipe.weight_decay, fused=True)
+
+    def matrices(self) -> list[Tensor]:
+        """The weights whose steps Muon orthogonalises: those of dense layers with several inputs and outputs."""
+        weights = (weight for layer in self.modules() if isinstance(layer, DENSE) for weight in layer.parameters())
+        return [weight for weight in weights if weight.ndim > 1 and min(weight.flatten(1).shape) > 1]
 
     @property
     def device(self) -> torch.device:

@@ -9,6 +9,7 @@ from kqfold.settings import Settings
 
 Device = Literal["cpu", "cuda"]
 Precision = Literal["mixed", "float32"]
+Optimiser = Literal["adam", "muon"]
 WARM_UP = 0.05
 
 
@@ -16,6 +17,7 @@ class Recipe(Settings):
     epochs: PositiveInt
     batch: PositiveInt
     learning_rate: PositiveFloat
+    optimiser: Optimiser = "adam"
     schedule: Literal["cosine", "constant"] = "cosine"
     weight_decay: NonNegativeFloat = 0.0
     precision: Precision = "mixed"  # bfloat16 in the layers that a network marks, on hardware that has it

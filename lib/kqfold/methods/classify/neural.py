@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -43,9 +42,7 @@ class LayersAndHead(ScoreNetwork):
         return self.head(self.layers(field)).diff()[:, 0]
 
     def optimisers(self, recipe: Recipe) -> list[torch.optim.Optimizer]:
-        layers = {"params": self.layers.parameters(), "lr": self.layer_pace * recipe.learning_rate}
-        groups: list[dict[str, Any]] = [layers, {"params": self.head.parameters()}]
-        return [torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)]
+        return [self.optimiser_of({self.layers: self.layer_pace, self.head: 1}, recipe)]
 
 
 class NeuralClassifier(Classifier):

@@ -38,7 +38,7 @@ class CNN3DNetwork(BlockNetwork):
 class CNN3D(HarmonicsMethod):
     label = "3-D CNN"
     recipes = {
-        "small": Recipe(epochs=36, batch=1, learning_rate=0.001),
+        "small": Recipe(epochs=80, batch=3, learning_rate=0.001, optimiser="muon", weight_decay=0.7),
         "paper": Recipe(epochs=1000, batch=4, learning_rate=0.0005),
     }
 

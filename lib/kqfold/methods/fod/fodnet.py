@@ -69,7 +69,7 @@ class FODNetwork(BlockNetwork):
 class FODNet(BlockMethod):
     label = "FOD-Net"
     recipes = {
-        "small": Recipe(epochs=12, batch=1, learning_rate=0.005),
+        "small": Recipe(epochs=16, batch=1, learning_rate=0.002, optimiser="muon", weight_decay=0.5),
         "paper": Recipe(epochs=1000, batch=4, learning_rate=0.0005),
     }
 

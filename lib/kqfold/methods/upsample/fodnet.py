@@ -27,7 +27,7 @@ class ZScored(Regression):
 class FODNet(Estimator):
     label = "FOD-Net"
     recipes: ClassVar = {
-        "small": Recipe(epochs=20, batch=4, learning_rate=0.01, precision="float32"),
+        "small": Recipe(epochs=20, batch=4, learning_rate=0.01, optimiser="muon", precision="float32"),
         "paper": Recipe(epochs=1000, batch=256, learning_rate=5e-4, schedule="constant"),
     }
     gives = "fods"

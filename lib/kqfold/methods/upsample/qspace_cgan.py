@@ -1,6 +1,6 @@
 """The q-space conditioned GAN of Ren, Kim, Dey and Gerig (2021): axial slices from b=0, T1 and T2, and no DWI."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import ClassVar
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from kqfold.methods.fod.blocks import check_widths
 from kqfold.methods.registry import Size
 from kqfold.methods.upsample.learned import LearnedUpsampler, conditions
 from kqfold.methods.upsample.patches import Patch
@@ -18,6 +19,10 @@ from kqfold.training.precision import mixed_precision
 from kqfold.training.recipe import Recipe
 
 ADVERSARIAL = 0.01  # beside an L1 loss of weight 1; as published, 1 beside 100
+BETAS = 0.5, 0.999
+# Beside Muon, the discriminator and the generator's last layer keep Adam, at this share of the rate.
+# At the full rate, or with Muon for the discriminator, the L1 loss falls more slowly.
+PACE_BESIDE_MUON = 0.1
 GROUP = 8  # slices generated at a time
 MULTIPLE = 8  # slices are padded to a multiple of this, which both networks can halve and reflect
 IMAGES, CONDITIONS = 3, 4
@@ -144,11 +149,11 @@ class Adversaries(Network):
         yield self._misjudged(batch, batch["truth"], 1) + self._misjudged(batch, made.detach(), 0)
 
     def optimisers(self, recipe: Recipe) -> list[torch.optim.Optimizer]:
+        *hidden, last = self.generator.encoder, self.generator.decoder, *self.generator.up
+        pace = PACE_BESIDE_MUON if recipe.optimiser == "muon" else 1
         return [
-            torch.optim.AdamW(
-                part.parameters(), recipe.learning_rate, (0.5, 0.999), weight_decay=recipe.weight_decay, fused=True
-            )
-            for part in (self.generator, self.discriminator)
+            self.optimiser_of(dict.fromkeys(hidden, 1.0) | {last: pace}, recipe, BETAS),
+            self.optimiser_of({self.discriminator: pace}, recipe.model_copy(update={"optimiser": "adam"}), BETAS),
         ]
 
     def _misjudged(self, batch: Batch, signal: Tensor, verdict: float) -> Tensor:
@@ -167,7 +172,9 @@ class QSpaceCGAN(LearnedUpsampler):
 
     label = "Q-space CGAN"
     recipes: ClassVar = {
-        "small": Recipe(epochs=10, batch=2, learning_rate=1.5e-3, precision="float32"),
+        "small": Recipe(
+            epochs=10, batch=2, learning_rate=3e-3, optimiser="muon", weight_decay=0.1, precision="float32"
+        ),
         "paper": Recipe(epochs=1000, batch=8, learning_rate=5e-5, weight_decay=1e-4, schedule="constant"),
     }
     structural = True
@@ -175,9 +182,12 @@ class QSpaceCGAN(LearnedUpsampler):
     example_targets = 1
     network: Adversaries
 
-    def __init__(self, size: Size) -> None:
+    def __init__(self, size: Size, widths: Sequence[int] | None = None) -> None:
+        """`widths` are those of the first convolution and of the networks that read the condition."""
         super().__init__(size)
-        self.network = Adversaries(SIZES[size])
+        own = SIZES[size]
+        check_widths(widths := widths or (own.base, own.hidden), range(2, 3))
+        self.network = Adversaries(Widths(widths[0], own.blocks, widths[1]))
 
     @property
     def weight_count(self) -> int:

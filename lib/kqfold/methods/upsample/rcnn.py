@@ -121,7 +121,9 @@ class RCNN(LearnedUpsampler):
 
     label = "RCNN"
     recipes: ClassVar = {
-        "small": Recipe(epochs=20, batch=4, learning_rate=0.01, precision="float32"),
+        "small": Recipe(
+            epochs=20, batch=4, learning_rate=0.006, optimiser="muon", weight_decay=0.01, precision="float32"
+        ),
         "paper": Recipe(epochs=1000, batch=16, learning_rate=1e-3, schedule="constant"),
     }
     halo = 0

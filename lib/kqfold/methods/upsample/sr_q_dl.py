@@ -40,7 +40,7 @@ class SparseCoder(nn.Module):
 class SRqDL(Estimator):
     label = "SR-q-DL"
     recipes: ClassVar = {
-        "small": Recipe(epochs=20, batch=4, learning_rate=4e-3),
+        "small": Recipe(epochs=20, batch=4, learning_rate=4e-3, optimiser="muon"),
         "paper": Recipe(epochs=1000, batch=128, learning_rate=1e-4, schedule="constant"),
     }
     gives = "noddi"

@@ -83,8 +83,8 @@ class KQNet(FodMethod):
     label = "kqnet"
     whole_slices = True
     recipes = {
-        "small": Recipe(epochs=10, batch=1, learning_rate=0.004, weight_decay=0.02),
-        "paper": Recipe(epochs=100, batch=2, learning_rate=0.002, weight_decay=0.02),
+        "small": Recipe(epochs=10, batch=1, learning_rate=0.004, optimiser="muon", weight_decay=0.02),
+        "paper": Recipe(epochs=100, batch=2, learning_rate=0.002, optimiser="muon", weight_decay=0.02),
     }
     network: KQNetwork
 

@@ -8,10 +8,8 @@ from kqfold.layers.consistency import resolve
 from kqfold.methods.fod.kqnet.inputs import CHUNK, FEATURES, GROUP, OFFSETS, SPREAD
 from kqfold.methods.fod.kqnet.symmetries import symmetries
 from kqfold.physics.csd import GM, UNKNOWNS
-from kqfold.training.muon import Muon
 from kqfold.training.network import Batch, Network
 from kqfold.training.precision import mixed_precision
-from kqfold.training.recipe import Recipe
 
 DEGREES = 5
 SLOPE, SCATTER = (1.0, 0.5, 0.15, 0, 0), 0.03  # weights in the loss on twins; the first are by degree
@@ -146,9 +144,5 @@ class KQNetwork(Network):
         scatter = (weight * error.square()).sum((1, 2)) / power.sum(1)
         return (slopes.square() @ self.slope + SCATTER * (scatter + 1e-2).sqrt()).mean()
 
-    def optimisers(self, recipe: Recipe) -> list[torch.optim.Optimizer]:
-        hidden = {name for name, weight in self.stages.named_parameters("stages") if weight.ndim == 2}
-        hidden -= {name for name in hidden if ".write." in name}
-        matrices = [weight for name, weight in self.named_parameters() if name in hidden]
-        others = [weight for name, weight in self.named_parameters() if name not in hidden]
-        return [Muon(matrices, others, recipe.learning_rate, recipe.weight_decay)]
+    def matrices(self) -> list[Tensor]:
+        return [weight for name, weight in self.stages.named_parameters() if weight.ndim == 2 and ".write." not in name]
