@@ -16,9 +16,9 @@ studies:
     patches: 6
     seeds: 2
     methods:
-      - {method: mvvs, epochs: 12, learning_rate: 0.02, options: {channels: [4, 2], widths: [4, 8, 8, 8, 8, 4]}}
-      - {method: mvc, epochs: 12, learning_rate: 0.02, options: {channels: [4, 2], widths: [4, 8, 8, 8, 8, 4]}}
-      - {method: sphereconv, epochs: 12, learning_rate: 0.02, options: {widths: [4, 8, 8, 8, 8, 4]}}
-      - s2-unet
+      - {method: mvvs, epochs: 32, learning_rate: 0.006, options: {channels: [4, 2], widths: [4, 8, 8, 8, 8, 4]}}
+      - {method: mvc, epochs: 32, learning_rate: 0.006, options: {channels: [4, 2], widths: [4, 8, 8, 8, 8, 4]}}
+      - {method: sphereconv, epochs: 24, learning_rate: 0.006, options: {widths: [4, 8, 8, 8, 8, 4]}}
+      - {method: s2-unet, epochs: 36, learning_rate: 0.015}
       - cnn-3d
       - fod-net

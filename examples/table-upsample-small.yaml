@@ -21,10 +21,10 @@ studies:
     extra_noise: 0
     scoring: {noddi: true, slices: 2}
     methods:
-      - {method: fod-net, epochs: 8, options: {widths: [24, 32], heads: [24]}}
-      - {method: rcnn, epochs: 16}
-      - {method: pccnn, epochs: 6}
-      - {method: pccnn-bv, epochs: 6}
-      - {method: pccnn-bv-sp, epochs: 6}
-      - {method: qspace-cgan, epochs: 6}
-      - {method: sr-q-dl, epochs: 8}
+      - {method: fod-net, epochs: 16, options: {widths: [24, 32], heads: [24]}}
+      - {method: rcnn, epochs: 64, learning_rate: 0.004}
+      - {method: pccnn, epochs: 16}
+      - {method: pccnn-bv, epochs: 16}
+      - {method: pccnn-bv-sp, epochs: 16}
+      - {method: qspace-cgan, epochs: 15, options: {widths: [16, 64]}}
+      - {method: sr-q-dl, epochs: 36, learning_rate: 0.002}
