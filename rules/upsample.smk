@@ -1,6 +1,6 @@
 # An upsample study, from full scans to its scores, and its models on new scans.
 
-from kqfold.tasks.upsample.settings import EXTRAS
+from kqfold.methods.registry import EXTRAS
 from kqfold.training.model import WEIGHTS
 from kqfold.workflow.upsample import structural_files
 
@@ -74,7 +74,7 @@ rule upsample_extra:
 
 
 def upsample_extra_kind(wildcards):
-    return EXTRAS.get(settings.studies[wildcards.study].method(wildcards.method).method)
+    return settings.studies[wildcards.study].method(wildcards.method).extra
 
 
 def upsample_train_args(wildcards):
@@ -198,7 +198,7 @@ rule upsample_summarise:
 
 
 def upsample_apply_args(wildcards):
-    structural = EXTRAS.get(plan.applied[wildcards.application].method) == "structural"
+    structural = plan.applied[wildcards.application].extra == "structural"
     return {
         "scan": applied_scan(wildcards),
         "model": plan.applied[wildcards.application].folder,

@@ -13,7 +13,7 @@ from kqfold.data.images import write_image
 from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.files import write_arrays
-from kqfold.methods.registry import MethodSettings
+from kqfold.methods.registry import EXTRAS, MethodSettings
 from kqfold.methods.upsample.base import Upsampler
 from kqfold.methods.upsample.features import FEATURES
 from kqfold.methods.upsample.patches import Layout, windows
@@ -24,7 +24,6 @@ from kqfold.stages.upsample_extra import store_extra
 from kqfold.stages.upsample_train import train_upsampler
 from kqfold.tasks.upsample.examples import Examples, experience_of
 from kqfold.tasks.upsample.protocol import Protocol, Sampling
-from kqfold.tasks.upsample.settings import EXTRAS
 from kqfold.tasks.upsample.store import Stored, write_stored
 from kqfold.training.loop import take_step
 

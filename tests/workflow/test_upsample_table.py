@@ -9,6 +9,8 @@ import yaml
 
 from kqfold.config import validate
 from kqfold.errors import InputError
+from kqfold.methods.registry import MethodSettings
+from kqfold.methods.upsample.base import Upsampler
 from kqfold.tables import read_table
 from kqfold.workflow.plan import Plan
 from kqfold.workflow.upsample import structural_files
@@ -45,6 +47,9 @@ def test_a_model_that_gives_no_signal_is_not_applied(method, config):
 
 
 def test_the_posters_rivals_reach_the_report_beside_its_figures(snakemake, config, tmp_path):
+    # The CGAN is named as a user's own method would be.
+    own = {"method": "kqfold.methods.upsample.qspace_cgan:QSpaceCGAN", "name": "qspace-cgan", "needs": "structural"}
+    config["studies"]["table"]["methods"][2] |= own
     config["apply"] = {"denser": {"cohort": "hcp", "model": "table/qspace-cgan", "targets": {"directions": 15}}}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     snakemake()
@@ -57,13 +62,39 @@ def test_the_posters_rivals_reach_the_report_beside_its_figures(snakemake, confi
     for name, label, scores, published in (
         ("rcnn", "RCNN", every, "0.685 ± 0.010"),
         ("fod-net", "FOD-Net", {"acc"}, "0.743 ± 0.008"),
-        ("qspace-cgan", "Q-space CGAN", every, DASH),
+        ("qspace-cgan", "Q-space CGAN (qspace-cgan)", every, DASH),
         ("sr-q-dl", "SR-q-DL", {"odi_error"}, DASH),
     ):
         assert {score for score in every if (name, score) in pooled} == scores
         assert all(float(pooled[name, key]) > 0 for key in ("training_seconds", "seconds_per_sample"))
-        cells = re.findall(r"<td.*?>(.*?)</td>", re.search(rf"<tr><td>{label}</td>.*?</tr>", page, re.DOTALL)[0])
+        cells = re.findall(
+            r"<td.*?>(.*?)</td>", re.search(rf"<tr><td>{re.escape(label)}</td>.*?</tr>", page, re.DOTALL)[0]
+        )
         assert f"{int(pooled[name, 'weights']):,}" in cells
         assert cells[-1].replace("\xa0", " ") == published
     images = sorted(tmp_path.glob("results/apply/denser/*/dwi/*_desc-upsampled_dwi.nii.gz"))
     assert [nib.load(image).shape[3] for image in images] == [31, 31]
+
+
+@pytest.mark.parametrize(
+    ("method", "needs"),
+    [("qspace_cgan:QSpaceCGAN", "structural"), ("fodnet:FODNet", "fods"), ("sr_q_dl:SRqDL", "noddi")],
+)
+def test_an_own_method_must_say_what_it_needs(method, needs):
+    named = {"method": f"kqfold.methods.upsample.{method}"}
+    kind = Upsampler.find(named["method"])
+    kind.check_settings(MethodSettings(**named, needs=needs), "cpu")
+    for wrong in {None, "structural", "fods", "noddi"} - {needs}:
+        with pytest.raises(InputError, match=f"Give it `needs: {needs}`"):
+            kind.check_settings(MethodSettings(**named, needs=wrong), "cpu")
+    plain = MethodSettings(method="kqfold.methods.upsample.rcnn:RCNN", needs=needs)
+    with pytest.raises(InputError, match="Remove its `needs`"):
+        Upsampler.find(plain.method).check_settings(plain, "cpu")
+
+
+@pytest.mark.parametrize(("task", "method"), [("upsample", "rcnn"), ("fod", "mine:Net")])
+def test_no_other_method_takes_needs(task, method):
+    study = {"task": task, "cohort": "some", "methods": [{"method": method, "needs": "fods"}]}
+    study |= {"samplings": ["20%"]} if task == "fod" else {}
+    with pytest.raises(InputError, match="needs is for your own upsampling methods"):
+        validate({"cohorts": {"some": {"source": "simulated", "subjects": 9}}, "studies": {"s": study}})

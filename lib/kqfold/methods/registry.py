@@ -10,6 +10,7 @@ from kqfold.settings import Name, Settings
 from kqfold.training.recipe import Optimiser, Precision
 
 Size = Literal["small", "paper"]
+Extra = Literal["structural", "fods", "noddi"]
 
 # task -> the class in kqfold.methods.<task>.base that its methods extend
 BASES = {"fod": "FodMethod", "classify": "Classifier", "upsample": "Upsampler"}
@@ -59,6 +60,8 @@ METHODS = {
 CLASSICAL = ("csd", "smoothed-csd", "joint", "lowres", "sh", "logistic", "covariates")
 # FOD methods that `apply` and `kqfold reconstruct` can run with no model folder. For kqnet that means SHIPPED.
 UNTRAINED = ("kqnet", "csd", "smoothed-csd", "joint")
+# What an upsampler needs of each scan beyond its signal. The Snakefile must know, and imports no method.
+EXTRAS: dict[str, Extra] = {"qspace-cgan": "structural", "fod-net": "fods", "sr-q-dl": "noddi"}
 SHIPPED = Path(__file__).parent / "fod" / "kqnet" / "shipped"
 
 
@@ -86,6 +89,7 @@ class MethodSettings(Settings):
     options: dict[str, Any] = {}
     start: Path | None = None  # a model folder whose weights training starts from; `shipped` is kqnet's
     seed: NonNegativeInt = 0
+    needs: Extra | None = None  # for a user's own upsampler, what EXTRAS says of kqfold's
     # These replace the values in the method's own recipe.
     epochs: NonNegativeInt | None = None  # 0 scores the weights of `start` as they are
     batch: PositiveInt | None = None
@@ -94,6 +98,11 @@ class MethodSettings(Settings):
     weight_decay: NonNegativeFloat | None = None
     schedule: Literal["cosine", "constant"] | None = None
     precision: Precision | None = None
+
+    @property
+    def extra(self) -> Extra | None:
+        """What this method needs of each scan beyond its signal, if it is an upsampler."""
+        return EXTRAS.get(self.method, self.needs)
 
     def seeded(self, count: int) -> list[Self]:
         """This method with its own seed, then with the next ones."""

@@ -9,13 +9,13 @@ import numpy as np
 from kqfold.data.structural import StructuralFiles
 from kqfold.errors import about
 from kqfold.files import write_arrays
+from kqfold.methods.registry import Extra
 from kqfold.methods.upsample.features import FEATURES
 from kqfold.physics.csd import msmt_csd
 from kqfold.physics.noddi import fit_noddi
 from kqfold.sphere import sh
 from kqfold.tasks.upsample.protocol import Sampling
 from kqfold.tasks.upsample.scores import full_responses
-from kqfold.tasks.upsample.settings import Extra
 from kqfold.tasks.upsample.store import Stored
 
 

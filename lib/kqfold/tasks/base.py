@@ -48,6 +48,8 @@ class Study(Settings):
     def _are_known(cls, methods: tuple[MethodSettings, ...], info: ValidationInfo) -> tuple[MethodSettings, ...]:
         for method in methods:
             locate(info.data["task"], method.method)
+            if method.needs and (info.data["task"] != "upsample" or ":" not in method.method):
+                raise ValueError(f"needs is for your own upsampling methods. Remove it from {method.name}")
         unique([method.name for method in methods], "methods (give each a name)")
         named = {method.name for method in methods}
         return (*(MethodSettings.model_validate(name) for name in cls.baselines if name not in named), *methods)

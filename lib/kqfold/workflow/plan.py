@@ -8,7 +8,7 @@ from typing import TypeVar
 from kqfold.config import Config
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
-from kqfold.methods.registry import UNTRAINED, locate
+from kqfold.methods.registry import UNTRAINED, Extra, MethodSettings, locate
 from kqfold.provenance import read_json, sidecar_of
 from kqfold.sources.base import Entry
 from kqfold.stages.surveyed import Surveyed
@@ -31,6 +31,7 @@ class Applied:
     task: str
     method: str
     folder: Path | None  # None for a method that needs no training
+    extra: Extra | None = None  # of an upsampler
 
     @property
     def module(self) -> str:
@@ -191,16 +192,17 @@ class Plan:
             if words not in known:
                 choices = ", ".join("/".join([study_name, *pair]) for pair in known)
                 raise InputError(f"study {study_name} has no model {model!r}. It has {choices}.")
-            return Applied(study.task, study.method(words[1]).method, self.model(study_name, *words))
+            settings = study.method(words[1])
+            return Applied(study.task, settings.method, self.model(study_name, *words), settings.extra)
         if not Path(model).is_dir():
             raise InputError(f"model {model!r} is not study/method, a model folder, or one of {', '.join(UNTRAINED)}.")
         description = read_description(Path(model))
         try:
-            task, method = description["task"], description["architecture"]["method"]
-            locate(task, method)
+            task, settings = description["task"], MethodSettings.model_validate(description["architecture"])
+            locate(task, settings.method)
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{model} is a model of a task or method that is unknown here. Upgrade kqfold.") from None
-        return Applied(task, method, Path(model))
+        return Applied(task, settings.method, Path(model), settings.extra)
 
     def _lender(self, cohort: str) -> Surveyed:
         """The scan whose gradient table a simulated cohort takes: the first, or the one that it took before.

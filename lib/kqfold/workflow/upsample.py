@@ -3,7 +3,7 @@
 from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.sources.subjects import Problems
-from kqfold.tasks.upsample.settings import EXTRAS, UpsampleStudy
+from kqfold.tasks.upsample.settings import UpsampleStudy
 from kqfold.workflow.plan import Member, Plan, scan_name
 
 
@@ -18,11 +18,11 @@ def structural_files(plan: Plan) -> dict[Member, StructuralFiles]:
         for study in config.studies.values()
         if isinstance(study, UpsampleStudy)
         for method in study.methods
-        if EXTRAS.get(method.method) == "structural"
+        if method.extra == "structural"
         for cohort in study.cohorts
     }
     for name, applied in plan.applied.items():
-        extra = EXTRAS.get(applied.method) if applied.task == "upsample" else None
+        extra = applied.extra if applied.task == "upsample" else None
         if extra == "structural":
             readers[config.apply[name].cohort] = applied.method
         elif extra:

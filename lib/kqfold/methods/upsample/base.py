@@ -10,6 +10,7 @@ from kqfold.data.scan import Scan
 from kqfold.data.tensors import design_matrix
 from kqfold.errors import InputError
 from kqfold.methods.base import Method
+from kqfold.methods.registry import MethodSettings
 
 Gives = Literal["signal", "fods", "noddi", "nothing"]
 
@@ -34,6 +35,19 @@ class Upsampler(Method):
     task = "upsample"
     gives: ClassVar[Gives] = "signal"
     structural: ClassVar[bool] = False  # whether its scans must be StructuralScans
+
+    @classmethod
+    def check_settings(cls, settings: MethodSettings, device: str) -> None:
+        learns_a_fit = bool(cls.recipes) and cls.gives in ("fods", "noddi")
+        if cls.structural and learns_a_fit:
+            raise InputError(f"Method {settings.name!r} reads T1 and T2 images, so it must give the signal.")
+        extra = "structural" if cls.structural else cls.gives if learns_a_fit else None
+        if settings.extra != extra:
+            raise InputError(
+                f"Method {settings.name!r} reads {'more than' if extra else 'only'} the scans' signal. "
+                + (f"Give it `needs: {extra}`." if extra else "Remove its `needs`.")
+            )
+        super().check_settings(settings, device)
 
     def estimate(self, scan: Scan, region: np.ndarray) -> np.ndarray:
         """(R, 45) FODs or (R, 3) NODDI maps, as a scan of every shell would give them in the R voxels of `region`."""

@@ -10,10 +10,6 @@ from kqfold.tasks.base import SplitStudy
 from kqfold.tasks.scores import Score
 from kqfold.tasks.upsample.protocol import Count, Protocol, Sampling, Scoring
 
-Extra = Literal["structural", "fods", "noddi"]
-# What a method needs of each scan beyond its signal. The Snakefile must know, and imports no method.
-EXTRAS: dict[str, Extra] = {"qspace-cgan": "structural", "fod-net": "fods", "sr-q-dl": "noddi"}
-
 
 class UpsampleStudy(SplitStudy, Protocol):
     baselines = ("lowres", "sh")
@@ -45,7 +41,7 @@ class UpsampleStudy(SplitStudy, Protocol):
         if "multi-shell" in self.modes and any(method.method == "kqnet" for method in self.methods):
             raise ValueError("kqnet predicts only shells that were measured. Remove it, or the multi-shell mode")
         for method in self.methods:
-            extra = EXTRAS.get(method.method)
+            extra = method.extra
             if extra in ("fods", "noddi") and ("multi-shell" not in self.modes or len(set(self.input_shells)) > 1):
                 raise ValueError(
                     f"{method.method} goes from one shell to a fit of all. Add the multi-shell mode and keep one of "

@@ -99,5 +99,5 @@ class Stored:
         """A fresh memory map, whose pages go when it does."""
         folder = self.extra if name in EXTRA_ARRAYS else self.folder
         if folder is None:
-            raise InputError("T1 and T2 images and fitted maps are stored only for kqfold's own methods. Name one.")
+            raise InputError("T1 and T2 images and fitted maps are stored only for a method that `needs` them.")
         return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
