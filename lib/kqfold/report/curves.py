@@ -17,11 +17,11 @@ CAPTION = (
 )
 
 
-def draw_curves(methods: Mapping[str, Sequence[Run]]) -> "Figure | None":
+def draw_curves(methods: Mapping[str, Sequence[Run]], most_columns: int = COLUMNS) -> "Figure | None":
     """A panel for each trained method, from its runs by the panel's title."""
     if not (trained := {title: runs for title, runs in methods.items() if runs[0].history}):
         return None
-    rows = -(-len(trained) // COLUMNS)
+    rows = -(-len(trained) // most_columns)
     columns = -(-len(trained) // rows)
     figure = new_figure(max(2.5 * columns, 3.5), 2.1 * rows)
     for place, (title, runs) in enumerate(trained.items(), 1):

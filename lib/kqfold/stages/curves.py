@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kqfold.errors import InputError
 from kqfold.files import check_folder, whole
-from kqfold.report.curves import draw_curves
+from kqfold.report.curves import COLUMNS, draw_curves
 from kqfold.tables import read_table
 from kqfold.tasks.trained import Run, read_runs
 
@@ -26,11 +26,13 @@ def write_curves(study: Path, out: Path) -> None:
     for condition, method in scored:
         folder = "all" if (study / "models" / "all").is_dir() else str(condition)
         models.setdefault(folder, {})[str(method)] = study / "models" / folder / str(method)
-    panels: dict[str, list[Run]] = {}
+    methods: dict[str, dict[str, list[Run]]] = {}
     for condition, folders in models.items():
-        for runs in read_runs(folders).values():
-            panels[runs[0].label + (f", {condition}" if len(models) > 1 else "")] = runs
-    if not (figure := draw_curves(panels)):
+        for name, runs in read_runs(folders).items():
+            methods.setdefault(name, {})[runs[0].label + (f", {condition}" if len(models) > 1 else "")] = runs
+    # With several conditions, each has a column and each method a row.
+    panels = {title: runs for row in methods.values() for title, runs in row.items()}
+    if not (figure := draw_curves(panels, len(models) if len(models) > 1 else COLUMNS)):
         raise InputError(f"{study} trained no network, so it has no curves.")
     with whole(out) as scratch:
         figure.savefig(scratch, dpi=100)
