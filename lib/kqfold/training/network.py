@@ -36,11 +36,11 @@ class Network(nn.Module):
         """The recipe's optimiser for these parts, each at its multiple of the learning rate. `betas` are Adam's."""
         groups = [{"params": [*part.parameters()], "lr": pace * recipe.learning_rate} for part, pace in paces.items()]
         if recipe.optimiser == "muon":
-            return Muon(groups, self.matrices(), recipe.weight_decay)
+            return Muon(groups, self.muon_weights(), recipe.weight_decay)
         # With no weight decay, AdamW is Adam.
         return torch.optim.AdamW(groups, betas=betas, weight_decay=recipe.weight_decay, fused=True)
 
-    def matrices(self) -> list[Tensor]:
+    def muon_weights(self) -> list[Tensor]:
         """The weights whose steps Muon orthogonalises: those of dense layers with several inputs and outputs."""
         weights = (weight for layer in self.modules() if isinstance(layer, DENSE) for weight in layer.parameters())
         return [weight for weight in weights if weight.ndim > 1 and min(weight.flatten(1).shape) > 1]

@@ -144,5 +144,5 @@ class KQNetwork(Network):
         scatter = (weight * error.square()).sum((1, 2)) / power.sum(1)
         return (slopes.square() @ self.slope + SCATTER * (scatter + 1e-2).sqrt()).mean()
 
-    def matrices(self) -> list[Tensor]:
+    def muon_weights(self) -> list[Tensor]:
         return [weight for name, weight in self.stages.named_parameters() if weight.ndim == 2 and ".write." not in name]
