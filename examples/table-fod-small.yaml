@@ -20,5 +20,5 @@ studies:
       - {method: mvc, epochs: 32, learning_rate: 0.006, options: {channels: [4, 2], widths: [4, 8, 8, 8, 8, 4]}}
       - {method: sphereconv, epochs: 24, learning_rate: 0.006, options: {widths: [4, 8, 8, 8, 8, 4]}}
       - {method: s2-unet, epochs: 36, learning_rate: 0.015}
-      - cnn-3d
+      - {method: cnn-3d, epochs: 128, batch: 4}
       - fod-net

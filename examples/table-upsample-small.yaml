@@ -21,10 +21,10 @@ studies:
     extra_noise: 0
     scoring: {noddi: true, slices: 2}
     methods:
-      - {method: fod-net, epochs: 16, options: {widths: [24, 32], heads: [24]}}
-      - {method: rcnn, epochs: 64, learning_rate: 0.004}
+      - {method: fod-net, epochs: 27, learning_rate: 0.006, options: {widths: [24, 32], heads: [24]}}
+      - {method: rcnn, epochs: 60, batch: 6, learning_rate: 0.004, weight_decay: 0}
       - {method: pccnn, epochs: 16}
       - {method: pccnn-bv, epochs: 16}
       - {method: pccnn-bv-sp, epochs: 16}
       - {method: qspace-cgan, epochs: 15, options: {widths: [16, 64]}}
-      - {method: sr-q-dl, epochs: 36, learning_rate: 0.002}
+      - {method: sr-q-dl, epochs: 36, batch: 8, learning_rate: 0.0015, weight_decay: 0.02}
