@@ -22,10 +22,10 @@ studies:
     shuffles: 0
     seeds: 2
     methods: # where a recipe is not the method's own, it was chosen so that the training loss settles
-      - {method: mvvs-net, epochs: 72, learning_rate: 0.0007}
-      - {method: mvc-net, epochs: 72, learning_rate: 0.0007}
+      - {method: mvvs-net, epochs: 180}
+      - {method: mvc-net, epochs: 180}
       - {method: dti-manifoldnet, options: {standardise: true}, epochs: 96, batch: 40, learning_rate: 0.003}
-      - {method: odf-manifoldnet, options: {standardise: true}, epochs: 150, batch: 40, learning_rate: 0.003}
+      - {method: odf-manifoldnet, options: {standardise: true}, epochs: 120, batch: 80, learning_rate: 0.003}
       - {method: resnet-34, epochs: 72}
       - capsulenet
       - {method: tangent-net, learning_rate: 0.001}
