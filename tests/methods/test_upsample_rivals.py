@@ -59,10 +59,8 @@ def stored(root, name):
 
 def train(subjects, folder, name, steps, **settings):
     """On all but the last subject."""
-    scans, protocol = (
-        [stored(root, name) for root in subjects[:-1]],
-        Protocol(train_directions=(8, 8), patch=3, steps=steps),
-    )
+    scans = [stored(root, name) for root in subjects[:-1]]
+    protocol = Protocol(train_directions=(8, 8), patch=3, steps=steps)
     settings = MethodSettings(method=name, epochs=1, **settings)
     folders, extras = [scan.folder for scan in scans], {str(scan.folder): scan.extra for scan in scans}
     train_upsampler(settings, protocol, folders, [], True, "cpu", (folder / "checkpoint", ""), folder, extras)

@@ -2,7 +2,7 @@
 
 import pkgutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -126,3 +126,9 @@ class Method:
                 f"The weights in {folder} don't fit {self.label} at size {self.settings.size}. "
                 "Use the method, size and options in its model.json."
             ) from error
+
+
+def check_widths(widths: Sequence[int], counts: range) -> None:
+    if len(widths) not in counts or not all(type(width) is int and width > 0 for width in widths):
+        wanted = counts[0] if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
+        raise ValueError(f"give {wanted} positive whole numbers, not {list(widths)}")

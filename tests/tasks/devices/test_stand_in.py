@@ -73,9 +73,7 @@ def test_a_classifier_is_explained_on_the_device(trials, card):
 
 
 @pytest.mark.parametrize("devices", [("cpu", "meta"), ("meta", "cpu")])
-@pytest.mark.parametrize(
-    ("task", "name"), [("upsample", "qspace-cgan"), ("fod", "kqnet")]
-)  # Muon beside AdamW, and alone
+@pytest.mark.parametrize(("task", "name"), [("upsample", "qspace-cgan"), ("fod", "kqnet")])  # Muon and AdamW; Muon
 def test_a_checkpoint_resumes_on_the_other_device(trials, card, tmp_path, task, name, devices):
     def train(device, epochs, checkpoint):
         trial = trials.make(task, settings(name, epochs=epochs, schedule="constant", precision="float32"), device)

@@ -119,9 +119,3 @@ class BlockMethod(FodMethod):
         within.insert(axis, across)
         voxels = tuple(index.clip(0, size - 1) for index, size in zip(within, short.scan.mask.shape, strict=True))
         return self.features(short, voxels)
-
-
-def check_widths(widths: Sequence[int], counts: range) -> None:
-    if len(widths) not in counts or not all(type(width) is int and width > 0 for width in widths):
-        wanted = counts[0] if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
-        raise ValueError(f"give {wanted} positive whole numbers, not {list(widths)}")

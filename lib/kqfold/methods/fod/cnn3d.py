@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from kqfold.methods.fod.blocks import BlockNetwork, check_widths
+from kqfold.methods.base import check_widths
+from kqfold.methods.fod.blocks import BlockNetwork
 from kqfold.methods.fod.harmonics import DegreeZScore, HarmonicsMethod, channels
 from kqfold.methods.registry import Size
 from kqfold.physics.normalise import FULL_VOXEL

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kqfold.methods.fod.blocks import BlockMethod, BlockNetwork, Voxels, ZScore, check_widths
+from kqfold.methods.base import check_widths
+from kqfold.methods.fod.blocks import BlockMethod, BlockNetwork, Voxels, ZScore
 from kqfold.methods.fod.short import ShortScan
 from kqfold.methods.fod.tiled import MOST_TISSUE, weighted_mean
 from kqfold.methods.registry import Size

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from kqfold.methods.fod.blocks import check_widths
+from kqfold.methods.base import check_widths
 from kqfold.methods.registry import Size
 from kqfold.methods.upsample.learned import LearnedUpsampler, conditions
 from kqfold.methods.upsample.patches import Patch
