@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 from pathlib import Path
@@ -27,6 +28,13 @@ def mrtrix():
     """Skip where MRtrix3 is not installed."""
     if not shutil.which("dwi2fod"):
         pytest.skip("MRtrix3 is not on PATH")
+
+
+def pytest_collection_modifyitems(config, items):
+    """AMICO's licence is non-commercial, so nothing installs it unasked. CI runs its tests in a step of their own."""
+    if importlib.util.find_spec("amico") is None:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("noddi")])
+        items[:] = [item for item in items if not item.get_closest_marker("noddi")]
 
 
 @pytest.hookimpl(wrapper=True)

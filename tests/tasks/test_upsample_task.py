@@ -174,7 +174,10 @@ def test_a_perfect_prediction_gets_perfect_scores(scan):
 
 @pytest.mark.parametrize(
     ("module", "scoring", "metric"),
-    [("cs_dmri", {"single_shell_csd": "ss3t"}, "afd_error"), ("amico", {"noddi": True}, "odi_error")],
+    [
+        ("cs_dmri", {"single_shell_csd": "ss3t"}, "afd_error"),
+        pytest.param("amico", {"noddi": True}, "odi_error", marks=pytest.mark.noddi),
+    ],
 )
 def test_optional_fits_prefer_the_truth_to_a_flat_signal(module, scoring, metric, scan):
     pytest.importorskip(module)

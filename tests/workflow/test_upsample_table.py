@@ -17,11 +17,11 @@ from kqfold.workflow.upsample import structural_files
 
 TABLE = Path(__file__).parents[2] / "examples/table-upsample.yaml"
 DASH = "\N{EN DASH}"
+pytestmark = pytest.mark.noddi
 
 
 @pytest.fixture
 def config():
-    pytest.importorskip("amico")
     study = yaml.safe_load(TABLE.read_text("utf-8"))["studies"]["table"]
     study |= {"split": {"validation": 0, "test": 1}, "directions": [6], "train_directions": [6, 8], "seeds": 1}
     study |= {"patch": 4, "steps": 2, "patch2self": False, "scoring": {"noddi": True}}
