@@ -66,7 +66,7 @@ rule simulate_structural:
 def survey_args(wildcards):
     scan = (plan.surveyed if wildcards.state else plan.raw)(*member(wildcards))
     on_disk = not (wildcards.state or settings.cohorts[wildcards.cohort].is_fetched())
-    return {"files": scan.files, "reading": scan.reading, "tolerant": on_disk}
+    return {"files": scan.files, "reading": scan.reading, "tolerant": on_disk, "preprocessed": bool(wildcards.state)}
 
 
 rule survey:

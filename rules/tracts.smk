@@ -64,11 +64,10 @@ rule atlas:
 def extract_tracts_args(wildcards):
     scan = plan.surveyed(*member(wildcards))
     return {
-        "files": scan.masked,
+        "files": scan,
         "reading": scan.reading,
         "atlas": ATLASES[wildcards.atlas],
         "prepared": Path(f"results/work/atlases/{wildcards.atlas}.npz"),
-        "check_axes": False,
     }
 
 

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from kqfold.stages.preprocess import preprocess
+from kqfold.stages.preprocess import preprocess_in_cohort
 from kqfold.workflow.job import run
 
-run(snakemake, preprocess, stem=Path(snakemake.output[0].removesuffix(".nii.gz")))
+run(snakemake, preprocess_in_cohort, image=Path(snakemake.output[0]))

@@ -8,7 +8,7 @@ from benchmarks.bench.session import KQFOLD, Result, Session
 
 from kqfold.data.read import read_header
 
-SCAN_COMMANDS = ("fod", "reconstruct", "upsample", "tracts", "classify")
+SCAN_COMMANDS = ("fod", "reconstruct", "preprocess", "upsample", "tracts", "classify")
 # These read no scan, and run in the folder of the `studies` part.
 OTHER_COMMANDS = (
     ("--help",),
@@ -30,7 +30,7 @@ def run_command(session: Session, command: str, scan: str) -> Result:
         options += [f"--model={classifier(session, scan)}"]
     words = [KQFOLD, command, files.dwi, out, f"--threads={session.threads}", *options]
     result = session.run(f"kqfold {command}, {scan}", words)
-    if command == "upsample":
+    if command in ("upsample", "preprocess"):
         shutil.rmtree(out)  # gigabytes, at HCP's size
     return result
 

@@ -14,4 +14,4 @@ def about(what: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{what}: {error}") from None
+        raise InputError(str(error) if str(error).startswith(str(what)) else f"{what}: {error}") from None

@@ -56,7 +56,7 @@ def test_the_scan_alone_gives_every_output_and_the_true_fibres(folder, subject):
         assert np.corrcoef(found[inside], truth[inside])[0, 1] > 0.8
     assert confidence.max() <= 1
     page = (folder / "out" / "report.html").read_text()
-    assert page.count("<img") == 3
+    assert page.count("<img") == 4
     assert "&lt;b&gt;scan" in page
 
 

@@ -74,7 +74,7 @@ def test_a_named_table_wins_over_a_bare_one_and_rivals_are_refused(saved, assert
 def test_missing_and_doubled_tables(saved):
     files = saved.write().found()
     with pytest.raises(InputError, match="not both"):
-        read_scan(files.model_copy(update={"grad": files.bval}))
+        read_scan(files.model_copy(update={"grad": files.bval, "bvec": None}))
     files.bvec.unlink()
     with pytest.raises(InputError, match=r"no scan.bvec beside it"):
         read_scan(ScanFiles(dwi=files.dwi))

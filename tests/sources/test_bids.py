@@ -94,10 +94,10 @@ def test_all_problems_come_together(tmp_path, touch):
 def test_qsiprep_takes_the_mask_on_the_diffusion_grid(tmp_path, touch, space):
     stem = f"sub-01/ses-1/dwi/sub-01_ses-1_space-{space}"
     wanted = [
-        *(f"{stem}_desc-preproc_dwi.{end}" for end in ("nii.gz", "bval", "bvec")),
+        *(f"{stem}_desc-preproc_dwi.{end}" for end in ("nii.gz", "bval", "bvec", "b")),
         f"{stem}_desc-brain_mask.nii.gz",
     ]
-    touch(*wanted, f"{stem}_desc-preproc_dwi.b", f"{stem}_dwiref.nii.gz")
+    touch(*wanted, f"{stem}_dwiref.nii.gz")
     touch(f"sub-01/anat/sub-01_space-{space}_desc-brain_mask.nii.gz")
     touch("sub-01/ses-1/dwi/sub-01_ses-1_space-MNI152NLin2009cAsym_desc-preproc_dwi.nii.gz")
     cohort = QSIPrepCohort(source="qsiprep", folder=tmp_path)

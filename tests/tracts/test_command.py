@@ -39,7 +39,8 @@ def test_the_command_writes_what_the_library_finds(files, atlas_files, extractio
     assert np.nanmedian(np.abs(tensors - extraction.profiles.tensors)) < 0.02  # the mask is made here, not given
     assert read_json(out / "tensors.json")["Registration"]["passed"]
     report = (out / "report.html").read_text()
-    assert report.count("<img") == 2
+    assert report.count("<img") == 3
+    assert report.index("Scan quality: sound") < report.index("<img")
     assert "&lt;b&gt; é" in report
     assert "<b>" not in report
 
@@ -55,8 +56,9 @@ def test_a_cohorts_report_leads_with_the_failure_and_names_the_stand_in(files, s
     shuffled = subject.dense.copy()
     shuffled[subject.anatomy.mask] = np.random.default_rng(0).permutation(shuffled[subject.anatomy.mask])
     scans = {"good": files, "shuffled": write_scan(tmp_path / "x", shuffled, subject.anatomy.grid, subject.gradients)}
+    reading = Reading(gradient_axes="x,y,z")
     told = {
-        name: extract_tracts(scan, Reading(), Atlas(stand_in=True), tmp_path / name, tmp_path / "atlas.npz", False)
+        name: extract_tracts(scan, reading, Atlas(stand_in=True), tmp_path / name, tmp_path / "atlas.npz")
         for name, scan in scans.items()
     }
     failed = Profiles.read(tmp_path / "shuffled")

@@ -10,6 +10,7 @@ from kqfold.cli.check_device import check_device
 from kqfold.cli.classify import classify
 from kqfold.cli.curves import curves
 from kqfold.cli.fod import fod
+from kqfold.cli.preprocess import preprocess
 from kqfold.cli.reconstruct import reconstruct
 from kqfold.cli.run import PASS_THROUGH, run
 from kqfold.cli.tracts import tracts
@@ -17,7 +18,7 @@ from kqfold.cli.upsample import upsample
 from kqfold.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (reconstruct, fod, upsample, tracts, classify, curves, check_device):
+for command in (reconstruct, preprocess, fod, upsample, tracts, classify, curves, check_device):
     app.command()(command)
 app.command(context_settings=PASS_THROUGH)(run)
 

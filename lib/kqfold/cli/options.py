@@ -47,6 +47,13 @@ def _shared(
     gradient_axes: Annotated[
         str, _scan("Check for flipped or swapped axes, or take them in an order such as y,-x,z (x,y,z: as written).")
     ] = _DEFAULT.gradient_axes,
+    check_axes: Annotated[bool, _scan("Refuse a scan that contradicts the order given, too.")] = _DEFAULT.check_axes,
+    correct: Annotated[
+        bool, _scan("Mend motion, eddy currents, outliers, gains and the like, or only report them.")
+    ] = _DEFAULT.correct,
+    realign: Annotated[
+        bool, _scan("--no-realign is for a scan whose motion and eddy currents were corrected before.")
+    ] = _DEFAULT.realign,
 ) -> None:
     """Only the signature is used."""
 

@@ -33,7 +33,7 @@ def upsample(
     t2w: Annotated[Path | None, typer.Option(help="The T2 image that goes with it.")] = None,
     device: Device = "cpu",
 ) -> None:
-    """Predict the signal in more directions and shells. Measured volumes come first, as they were."""
+    """Predict the signal in more directions and shells. Measured volumes come first."""
     if (to_bval is None) != (to_bvec is None) or (to_bval and directions):
         raise InputError("Name the targets with both --to-bval and --to-bvec, or with --directions alone.")
     if (t1w is None) != (t2w is None):

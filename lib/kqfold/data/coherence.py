@@ -10,12 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kqfold.data.files import setting
+from kqfold.data.files import SCANNER, setting
 from kqfold.data.grid import NEIGHBOUR_MM
 from kqfold.data.scan import Scan
-from kqfold.data.table import Table, axis_matrix
+from kqfold.data.table import ordered
 from kqfold.data.tensors import as_tensors, design_matrix, log_signal
-from kqfold.errors import InputError
 
 # Negating all three axes changes nothing, so at most one need be. The simplest orders come first.
 ORDERS = [
@@ -27,6 +26,7 @@ ORDERS = [
 _WORKING_MM = 2.5  # finer scans are thinned to about this spacing
 _BLOCK_MM = 12.0  # blocks of this size count as independent evidence
 _MIN_BLOCKS = 20
+_LEAST_TILT = np.radians(8)  # anatomy alone can favour a turn of half as much
 
 # The anatomy in a thin slab can favour a wrong order by 5 standard errors, and noise in a few directions by more.
 # So another order must win by 7, or by 4.5 with a score near a whole brain's (0.17 to 0.19) and enough directions.
@@ -36,11 +36,14 @@ _LIKELY_Z, _HIGH_SCORE, _ENOUGH_DIRECTIONS = 4.5, 0.15, 12
 
 @dataclass(frozen=True)
 class Coherence:
-    """The evidence for each of `ORDERS`."""
+    """The evidence for each way to take a table's axes."""
 
-    scores: np.ndarray  # (24,) correlation of the tensors with the field's lack of change
-    z: np.ndarray  # (24,) the lead over the order as written, in standard errors
+    orders: list[str]  # values of `Reading.gradient_axes`: ORDERS, then on tilted slices the same in world axes
+    scores: np.ndarray  # correlation of the tensors with the field's lack of change
+    z: np.ndarray  # the lead over the table as it was read, in standard errors
+    as_read: float  # its score
     directions: int
+    blocks: int
 
     @property
     def is_against_table(self) -> bool:
@@ -48,24 +51,35 @@ class Coherence:
         likely = z >= _LIKELY_Z and score >= _HIGH_SCORE and self.directions >= _ENOUGH_DIRECTIONS
         return bool(likely or (z >= _CERTAIN_Z and score >= _MIN_SCORE))
 
+    @property
+    def unchecked(self) -> list[str]:
+        """The table's axes whose reversal would not have shown."""
+        flips = {axis: self.orders.index(ORDERS[1 + place]) for place, axis in enumerate("xyz")}
+        return [axis for axis, index in flips.items() if self.z[index] > -_LIKELY_Z]
 
-def check_axes(scan: Scan, table: Table) -> None:
-    """Refuse a table whose fibres are clearly more coherent with its axes in another order."""
-    coherence = measure_coherence(scan, table.to_world)
+
+def axis_problem(coherence: Coherence | None) -> str | None:
+    """Why to refuse a table whose fibres are clearly more coherent with its axes taken otherwise."""
     if coherence is None or not coherence.is_against_table:
-        return
-    scores, best = coherence.scores, coherence.scores.argmax()
-    first, *others = (order for order, score in zip(ORDERS, scores, strict=True) if score > scores[best] - 1e-4)
-    doubt = f" (or {' or '.join(others)}: these slices can't tell which)" if others else ""
-    raise InputError(
-        f"{table.path}: a gradient axis seems flipped or swapped. Fibres are clearly more coherent with the axes "
-        f"taken as {first}{doubt}: {scores[best]:.2f}, against {scores[0]:.2f} as written. To apply that order, use "
-        f"{setting('gradient_axes', first)}. To go on with the table as it is, set it to x,y,z."
+        return None
+    scores, best = coherence.scores, coherence.scores.max()
+    first, *others = (order for order, score in zip(coherence.orders, scores, strict=True) if score > best - 1e-4)
+    rivals = f" (or {' or '.join(others)}: these slices can't tell which)" if others else ""
+    cause = "a gradient axis seems flipped or swapped"
+    if first.startswith(SCANNER):
+        cause = "the vectors seem to be in the scanner's axes, and not along the tilted image's as a .bvec's should be"
+    return (
+        f"{cause}. Fibres are clearly more coherent with the axes taken as {first}{rivals}: {best:.2f}, against "
+        f"{coherence.as_read:.2f} as read. To apply that order, use {setting('gradient_axes', first)}. "
+        "To go on with the table as it is, set it to x,y,z."
     )
 
 
-def measure_coherence(scan: Scan, to_world: np.ndarray) -> Coherence | None:
-    """Score each order of the axes that `to_world` takes to the world's. None where there is too little to go on."""
+def measure_coherence(scan: Scan, to_world: np.ndarray, applied: np.ndarray | None = None) -> Coherence | None:
+    """Score each order of a file's axes. None where there is too little to go on.
+
+    `to_world` takes them to the world's by the file's convention, and `applied` as the scan was read.
+    """
     step = np.maximum(np.round(_WORKING_MM / scan.grid.voxel_size), 1).astype(int)
     step[np.array(scan.mask.shape) < 8 * step] = 1
     rows = scan.unmask(np.arange(1, len(scan.signal) + 1))[:: step[0], :: step[1], :: step[2]]
@@ -98,14 +112,18 @@ def measure_coherence(scan: Scan, to_world: np.ndarray) -> Coherence | None:
     # Taking out the means leaves nothing to gain from long voxels, or from blur along one axis.
     change, tensors = (v.reshape(-1, 9) - v.reshape(-1, 9).mean(axis=0) for v in (change, shapes[1:][inner]))
     to_voxels = np.linalg.inv(scan.grid.affine[:3, :3] / scan.grid.voxel_size)
-    turns = [to_voxels @ to_world @ axis_matrix(order) @ np.linalg.inv(to_world) for order in ORDERS]
+    is_tilted = np.abs(to_world).max(axis=0).min() < np.cos(_LEAST_TILT)
+    orders = ORDERS + [SCANNER + order for order in ORDERS] * bool(is_tilted)
+    to_file = np.linalg.inv(to_world if applied is None else applied)
+    turns = [to_voxels, *(to_voxels @ ordered(to_world, order) @ to_file for order in orders)]
     groups = np.split(np.argsort(blocks, kind="stable"), np.cumsum(np.bincount(blocks))[:-1])
     products = np.array([(change[group].T @ tensors[group]).ravel() for group in groups])  # (blocks, 81)
-    evidence = -products @ np.array([np.kron(turn, turn).ravel() for turn in turns]).T  # (blocks, 24)
-    lead = evidence - evidence[:, :1]
+    evidence = -products @ np.array([np.kron(turn, turn).ravel() for turn in turns]).T  # (blocks, 1 + orders)
+    lead = evidence[:, 1:] - evidence[:, :1]
     scale = np.linalg.norm(change) * np.linalg.norm(tensors)
     z = lead.mean(axis=0) * len(lead) ** 0.5 / (lead.std(axis=0) + 1e-12)
-    return Coherence(evidence.sum(axis=0) / (scale + 1e-12), z, int(np.sum(~scan.gradients.b0)))
+    as_read, *scores = evidence.sum(axis=0) / (scale + 1e-12)
+    return Coherence(orders, np.array(scores), z, as_read, int(np.sum(~scan.gradients.b0)), len(lead))
 
 
 def _shapes(scan: Scan, rows: np.ndarray) -> np.ndarray:

@@ -16,7 +16,9 @@ import numpy as np
 from isal import igzip, isal_zlib
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
+from kqfold.data.files import on_disk
 from kqfold.data.grid import Grid
 from kqfold.errors import InputError
 from kqfold.files import whole
@@ -29,9 +31,18 @@ MAX_VALUES = 10_000_000_000
 # 16 floats fill a cache line.
 BLOCK = 16
 
+_MM_PER_UNIT = {1: 1e3, 3: 1e-3}  # by NIfTI's codes for metres and microns
+_VOXEL_MM = (0.01, 50.0)  # from microscopy's voxels to beyond any scan of a head
 _DEFLATE_RATIO = 1032  # the most that gzip can shrink anything
 _UNREADABLE = (OSError, EOFError, zlib.error, cast(type[Exception], isal_zlib.error))  # its stub has the wrong type
-_BAD_HEADER: tuple[type[Exception], ...] = (*_UNREADABLE, ImageFileError, HeaderDataError, ValueError, OverflowError)
+_BAD_HEADER: tuple[type[Exception], ...] = (
+    *_UNREADABLE,
+    ImageFileError,
+    HeaderDataError,
+    WrapStructError,
+    ValueError,
+    OverflowError,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +58,8 @@ class Image:
     def stored_volumes(self) -> Iterator[np.ndarray]:
         """Each volume as the file has it: flat and unscaled. See `values` and `volume`."""
         size = math.prod(self.grid.shape) * self.proxy.dtype.itemsize
-        file = Path(self.proxy.file_like)
         try:
-            with igzip.open(file) if _is_gzip(file) else file.open("rb") as stream:
+            with _open(Path(self.proxy.file_like)) as stream:
                 stream.read(self.proxy.offset)
                 for _ in range(self.count):
                     content = stream.read(size)
@@ -98,7 +108,7 @@ def stack_last(arrays: Iterable[np.ndarray], count: int) -> np.ndarray:
 
 def open_image(path: Path) -> Image:
     """Check an image's header, without reading its voxels."""
-    path = Path(path)
+    path = on_disk(Path(path))
     image = _load_header(path)
     proxy = image.dataobj
     shape = (*image.shape, 1, 1)[: max(3, len(image.shape))]
@@ -117,7 +127,7 @@ def open_image(path: Path) -> Image:
     needed = proxy.offset + math.prod(shape) * proxy.dtype.itemsize
     voxels = Path(proxy.file_like)
     found = voxels.stat().st_size if voxels.is_file() else 0
-    if found * (_DEFLATE_RATIO if _is_gzip(voxels) else 1) < needed:
+    if found * (_DEFLATE_RATIO if found and _is_gzip(voxels) else 1) < needed:
         raise _damaged(path, f"{found:,} bytes cannot hold the {claimed} values its header claims")
 
     grid, notes = _placement(path, image.header, shape)
@@ -181,7 +191,7 @@ def _write(path: Path, blocks: Iterable[np.ndarray], extra: tuple[int, ...], dty
         header["qform_code"] = 0  # a qform can't hold shear
     with whole(path) as temporary, temporary.open("wb") as file:
         # With no name or time in the gzip header, equal images give equal files.
-        packed = _is_gzip(temporary)
+        packed = temporary.suffix.lower() == ".gz"
         with igzip.IGzipFile("", "wb", 1, file, mtime=0) if packed else nullcontext(file) as stream:
             header.write_to(stream)
             for block in blocks:
@@ -198,12 +208,28 @@ def _load_header(path: Path) -> Any:
             "Convert DICOM with dcm2niix, and .mif with mrconvert -export_grad_fsl."
         )
     try:
+        if ".nii" in path.name.lower()[-7:] and _is_gzip(path) != (path.suffix.lower() == ".gz"):
+            return _load_misnamed(path)
         image = nib.load(path)
     except _BAD_HEADER as error:
         raise _damaged(path, f"its header can't be read: {error}") from None
     if not isinstance(image, nib.Nifti1Pair):
         raise InputError(f"{path} is not a NIfTI volume. Convert the scan again with dcm2niix.")
     return image
+
+
+def _load_misnamed(path: Path) -> Any:
+    """nibabel goes by a file's name."""
+    with _open(path) as stream:
+        kind = nib.Nifti2Image if nib.Nifti2Header.may_contain_header(stream.read(540)) else nib.Nifti1Image
+        stream.seek(0)
+        image: Any = kind.from_stream(stream)
+    image.dataobj.file_like = path
+    return image
+
+
+def _open(path: Path) -> Any:
+    return igzip.open(path) if _is_gzip(path) else path.open("rb")
 
 
 def _placement(path: Path, header: Any, shape: tuple[int, ...]) -> tuple[Grid, tuple[str, ...]]:
@@ -220,14 +246,28 @@ def _placement(path: Path, header: Any, shape: tuple[int, ...]) -> tuple[Grid, t
             "Convert the scan again with dcm2niix, or copy the orientation from a sound image."
         )
     slices = header.get_dim_info()[2]
-    grid = Grid.of(shape, affine, int(space or qform_space), 2 if slices is None else slices)
-    if qform is not None and not np.allclose(qform, affine, rtol=0, atol=0.01):
-        return grid, (f"Warning: the qform and sform of {path.name} disagree. The sform is used.",)
-    return grid, ()
+    mm = _mm_per_unit(header, affine)
+    in_mm = np.diag([mm, mm, mm, 1]) @ affine
+    grid = Grid.of(shape, in_mm, int(space or qform_space), 2 if slices is None else slices)
+    notes = []
+    if mm != 1:
+        notes.append(f"The header of {path.name} is in {'metres' if mm > 1 else 'microns'}: it has {grid}.")
+    if qform is not None and not np.allclose(qform, affine, rtol=0, atol=0.01 / mm):
+        notes.append(f"Warning: the qform and sform of {path.name} disagree. The sform is used.")
+    return grid, tuple(notes)
+
+
+def _mm_per_unit(header: Any, affine: np.ndarray) -> float:
+    """The header's unit. Tools that copy a header often lose or misstate it, so a possible voxel size comes first."""
+    width = np.median(np.linalg.norm(affine[:3, :3], axis=0))
+    stated = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
+    return next((mm for mm in (stated, 1.0, *_MM_PER_UNIT.values()) if _VOXEL_MM[0] <= mm * width <= _VOXEL_MM[1]), 1.0)
 
 
 def _is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+    """By content: browsers unpack a download and leave its name."""
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
 
 
 def _damaged(path: Path, cause: object) -> InputError:

@@ -29,7 +29,7 @@ def brain_mask(b0: np.ndarray, weighted: np.ndarray, voxel_size: np.ndarray) -> 
     small_b0, small_weighted, small_both = (ndimage.uniform_filter(v, step)[coarse] for v in (b0, weighted, both))
     spacing = voxel_size * step
 
-    core = _solid_parts(small_both >= _bright_level(small_both), small_weighted, spacing)
+    core = _solid_parts(small_both >= bright_level(small_both), small_weighted, spacing)
     for _ in range(_ROUNDS):
         b0_level, both_level = local_levels([small_b0, small_both], core, _LEVEL_MM / spacing)
         core = _solid_parts(_is_brain(small_b0, small_both, b0_level, both_level), small_weighted, spacing)
@@ -47,7 +47,7 @@ def _is_brain(b0: np.ndarray, both: np.ndarray, b0_level: np.ndarray, both_level
     return np.asarray((both >= _TISSUE * both_level) | (b0 > b0_level))
 
 
-def _bright_level(image: np.ndarray) -> float:
+def bright_level(image: np.ndarray) -> float:
     """The threshold midway between the means on either side of it (Ridler and Calvard)."""
     values = np.minimum(image, np.percentile(image, 99.9))  # so that a few hot voxels do not count as the brain
     level = float(values.mean())

@@ -1,92 +1,179 @@
 """Gradient tables as people have them, turned into `Gradients` or refused."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from kqfold.data.files import Reading, ScanFiles, setting
+from kqfold.data.files import SCANNER, Reading, ScanFiles, is_from_qsiprep, setting
 from kqfold.data.gradients import SHELL_GAP, Gradients, fsl_to_world
+from kqfold.data.table_text import read_bvals, read_columns
 from kqfold.data.tensors import design_matrix
 from kqfold.errors import InputError
-from kqfold.tables import read_text
 
-MAX_TABLE_BYTES = 2_000_000
 MIN_SHELL_VOLUMES = 3  # MRtrix3 leaves smaller shells out too
+MIN_DIRECTIONS = 6  # the unknowns of a tensor
+LOW_B = 600  # s/mm^2. A few volumes below it measure perfusion, or are part of a ramp, and show no fibres
 
 _TO_S_MM2 = {"s/mm2": 1.0, "ms/um2": 1e3, "s/m2": 1e-6}
 _HIGHEST_B = 100_000  # s/mm^2, above any scan of a brain
 _ZERO_LENGTH = 1e-3
+_B0_JITTER = 15  # s/mm^2 between the b=0 volumes of one scan
+_SAME_COSINE = np.cos(np.radians(5))  # vectors written to one decimal are this far out
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A table that has been read."""
+    """What the usable volumes of an image measured."""
 
     gradients: Gradients  # of the volumes that are kept
-    keep: np.ndarray  # (rows,) which those are
-    to_world: np.ndarray  # (3, 3) from the axes that the file is written in
-    path: Path  # the file that holds the directions
+    keep: np.ndarray  # (N,) which of the file's those are
     notes: tuple[str, ...]
 
 
-def read_table(files: ScanFiles, reading: Reading, affine: np.ndarray, volumes: int) -> Table:
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """What the files say of every volume of an image."""
+
+    bvals: np.ndarray  # (N,) s/mm^2
+    directions: np.ndarray  # (N, 3) in world axes; zero for b=0 and where the file gives none
+    b0_threshold: float
+    to_world: np.ndarray  # (3, 3) from the axes of the file's convention
+    applied: np.ndarray  # (3, 3) the same with any stated order, as it was used
+    b_path: Path
+    vector_path: Path
+    notes: tuple[str, ...]
+
+    @property
+    def b0(self) -> np.ndarray:
+        return np.asarray(self.bvals <= self.b0_threshold)
+
+    def table(self, b0: np.ndarray | None = None, usable: np.ndarray | None = None) -> Table:
+        """Drop what can't be used. Flags from the volumes' content may say which are `b0`, and which `usable`."""
+        b0 = self.b0 if b0 is None else b0
+        keep = np.ones(len(b0), bool) if usable is None else usable.copy()
+        if not (b0 & keep).any():
+            raise InputError(
+                f"{self.b_path} has no b=0 volume: its lowest b-value is {self.bvals.min():g}, and the b=0 "
+                f"threshold is {self.b0_threshold:g}. If that is this scanner's b=0, raise "
+                f"{setting('b0_threshold')}; otherwise add the scan's b=0 volumes."
+            )
+        bvals, notes = np.where(b0, 0, self.bvals), list(self.notes)
+
+        def drop(flags: np.ndarray, why: str) -> None:
+            if (flags & keep).any():
+                notes.append(f"Dropped {name_volumes(flags & keep)}: {why}.")
+                keep[flags] = False
+
+        drop(~b0 & ~self.directions.any(axis=1), "a high b with a zero vector is a derived image, such as the trace")
+        drop(self._ramp(b0, keep), "their b-values are a ramp or a few low ones, and no shell that shows fibres")
+        grouped = Gradients.of(bvals[keep], self.directions[keep])
+        for shell in np.flatnonzero(grouped.counts[1:] < MIN_SHELL_VOLUMES) + 1:
+            why = f"the shell at b={grouped.shells[shell]:.0f} has fewer than {MIN_SHELL_VOLUMES} volumes"
+            drop(np.isin(bvals, grouped.bvals[grouped.shell == shell]), why)
+        gradients = Gradients.of(bvals[keep], self.directions[keep])
+        if not fixes_a_tensor(gradients):
+            raise InputError(
+                f"{self.vector_path} has too few directions: of its {len(keep)} volumes, {gradients} can be "
+                "used. A scan needs 6 different directions that are not in one plane, in shells of "
+                f"{MIN_SHELL_VOLUMES} volumes or more. Give the main diffusion scan and its own table."
+            )
+        return Table(gradients, keep, tuple(notes))
+
+    def _ramp(self, b0: np.ndarray, keep: np.ndarray) -> np.ndarray:
+        """(N,) the volumes whose b-values are spread out, as for IVIM. Refused if they leave no shell."""
+        weighted = np.flatnonzero(keep & ~b0)
+        grouped, ramp = Gradients.of(self.bvals[weighted], self.directions[weighted]), np.zeros(len(b0), bool)
+        for shell, mean in enumerate(grouped.shells[1:], 1):
+            members = weighted[grouped.shell == shell]
+            bvals = self.bvals[members]
+            if np.ptp(bvals) > (0.3 * mean + _B0_JITTER if mean < LOW_B else max(2 * SHELL_GAP, 0.2 * mean)):
+                # A ramp may run into a shell, which then holds most of the volumes near its b-value.
+                near = np.abs(bvals[:, None] - bvals) < np.maximum(0.025 * bvals[:, None], _B0_JITTER)
+                core = near[near.sum(axis=1).argmax()]
+                is_shell = core.sum() >= max(MIN_DIRECTIONS, 3 * np.median(np.unique(bvals, return_counts=True)[1]))
+                ramp[members] = ~(core & is_shell)
+                if not is_shell and bvals.max() >= grouped.shells[-1]:
+                    raise InputError(
+                        f"{self.b_path}: b-values from {bvals.min():g} to {bvals.max():g} follow each other too "
+                        "closely to be grouped into shells. Give a scan that was acquired on shells."
+                    )
+            elif mean < LOW_B <= grouped.shells[-1] and len(members) < MIN_DIRECTIONS:
+                ramp[members] = True
+        if ramp.any():  # its first steps lie under the b=0 threshold
+            ramp |= b0 & self.b0 & (self.bvals > self.bvals.min() + _B0_JITTER) & (self.b0 & keep)[self.bvals.argmin()]
+        return ramp
+
+
+def fixes_a_tensor(gradients: Gradients) -> bool:
+    """Whether there are b=0 and six different directions, not all on one plane or cone."""
+    return bool(np.linalg.matrix_rank(design_matrix(gradients), rtol=1e-4) == 7)
+
+
+def read_listing(files: ScanFiles, reading: Reading, affine: np.ndarray, volumes: int) -> Listing:
     """The table of an image that has this many volumes and is stored with this affine."""
     files = files.found()
-    if files.bval and files.bvec:
-        b_path, vector_path, to_world = files.bval, files.bvec, fsl_to_world(affine)
-        bvals, vectors = _read_bvals(b_path), _read_columns(vector_path, 3)
-    else:
-        assert files.grad
-        b_path, vector_path, to_world = files.grad, files.grad, np.eye(3)
-        rows = _read_columns(files.grad, 4)
-        bvals, vectors = rows[:, 3], rows[:, :3]
-    for path, count, what in ((b_path, len(bvals), "b-values"), (vector_path, len(vectors), "vectors")):
-        if count != volumes:
+
+    def counted(path: Path, values: np.ndarray, what: str) -> np.ndarray:
+        if len(values) != volumes:
             raise InputError(
-                f"{path} has {count} {what}, but {files.dwi.name} has {volumes} volumes. "
+                f"{path} has {len(values)} {what}, but {files.dwi.name} has {volumes} volumes. "
                 "Give the table that was converted with this image."
             )
+        return values
 
-    bvals = _in_s_mm2(bvals, reading, b_path)
-    bvals, vectors, notes = _with_unit_vectors(bvals, vectors, reading, vector_path)
-    if bvals.min() > reading.b0_threshold:
-        raise InputError(
-            f"{b_path} has no b=0 volume: its lowest b-value is {bvals.min():g}, and the b=0 "
-            f"threshold is {reading.b0_threshold:g}. If that is this scanner's b=0, raise "
-            f"{setting('b0_threshold')}; otherwise add the scan's b=0 volumes."
-        )
-    bvals = np.where(bvals > reading.b0_threshold, bvals, 0)
+    rows = counted(files.grad, read_columns(files.grad, 4), "rows") if files.grad else None
+    if files.bval and files.bvec:
+        b_path, vector_path = files.bval, files.bvec
+        bvals = _in_s_mm2(counted(b_path, read_bvals(b_path), "b-values"), reading, b_path)
+        vectors = counted(vector_path, read_columns(vector_path, 3), "vectors")
+        to_world, notes = _convention(files, reading, affine, np.c_[vectors, bvals], rows)
+    else:
+        assert files.grad
+        assert rows is not None
+        b_path, vector_path, to_world, notes = files.grad, files.grad, np.eye(3), []
+        bvals, vectors = _in_s_mm2(rows[:, 3], reading, b_path), rows[:, :3]
+    bvals, vectors, scaled = _with_unit_vectors(bvals, vectors, reading, vector_path)
+    applied = ordered(to_world, reading.gradient_axes)
+    return Listing(
+        bvals, vectors @ applied.T, reading.b0_threshold, to_world, applied, b_path, vector_path, (*notes, *scaled)
+    )
 
-    keep = (bvals == 0) | vectors.any(axis=1)
-    if not keep.all():
-        notes.append(
-            f"Dropped {name_volumes(~keep)}: a high b with a zero vector is a derived image, such as the trace."
-        )
-    directions = _in_order(vectors, reading) @ to_world.T
-    grouped = Gradients.of(bvals[keep], directions[keep])
-    _check_shells(grouped, b_path)
-    for shell in np.flatnonzero(grouped.counts[1:] < MIN_SHELL_VOLUMES) + 1:
-        sparse = keep & np.isin(bvals, grouped.bvals[grouped.shell == shell])
-        keep &= ~sparse
-        notes.append(
-            f"Dropped {name_volumes(sparse)}: the shell at b={grouped.shells[shell]:.0f} "
-            f"has fewer than {MIN_SHELL_VOLUMES} volumes."
-        )
-    gradients = Gradients.of(bvals[keep], directions[keep])
-    if np.linalg.matrix_rank(design_matrix(gradients), rtol=1e-4) < 7:
-        raise InputError(
-            f"{vector_path} has too few directions: of its {volumes} volumes, {gradients} can be "
-            "used. A scan needs 6 different directions that are not in one plane, in shells of "
-            f"{MIN_SHELL_VOLUMES} volumes or more. Give the main diffusion scan and its own table."
-        )
-    return Table(gradients, keep, to_world, vector_path, tuple(notes))
+
+def _convention(
+    files: ScanFiles, reading: Reading, affine: np.ndarray, fsl: np.ndarray, mrtrix: np.ndarray | None
+) -> tuple[np.ndarray, list[str]]:
+    """What takes a .bvec to world axes, and a note. `fsl` and `mrtrix` are the (N, 4) rows of either form of table.
+
+    QSIPrep's .bvec lies along the voxel axes, without FSL's reversal of the first in a right-handed image.
+    """
+    assert files.bvec
+    usual, along_voxels = fsl_to_world(affine), affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    qsiprep = along_voxels, [f"{files.bvec.name} is read along the voxel axes, as QSIPrep writes it."]
+    if mrtrix is None:
+        if files.bvec.name.endswith("eddy_rotated_bvecs"):
+            return usual, [f"The vectors are those that eddy rotated, in {files.bvec.name}."]
+        return qsiprep if is_from_qsiprep(files.bvec) and np.linalg.det(along_voxels) > 0 else (usual, [])
+    assert files.grad
+    # MRtrix3 may have scaled b by a vector's length, so only what is weighted in both is compared.
+    theirs = _in_s_mm2(mrtrix[:, 3], reading, files.grad)
+    weighted = (theirs > reading.b0_threshold) & (np.linalg.norm(fsl[:, :3], axis=1) > _ZERO_LENGTH)
+    ours, world = (rows[weighted, :3] for rows in (fsl, mrtrix))
+    lengths = np.linalg.norm(ours, axis=1)
+    as_b = [np.abs(theirs[weighted] - fsl[weighted, 3] * scale) < SHELL_GAP for scale in (1, lengths**2)]
+    for to_world, notes in ((usual, []), qsiprep):
+        products = np.abs((ours @ to_world.T * world).sum(axis=1))
+        if (products >= _SAME_COSINE * lengths * np.linalg.norm(world, axis=1)).all() and np.any(as_b, axis=0).all():
+            return to_world, notes
+    raise InputError(
+        f"{files.dwi} has two gradient tables that disagree: {files.bvec.name} with its b-values, and "
+        f"{files.grad.name}. Remove the wrong one, or name the right one alone, with --grad or with --bval and --bvec."
+    )
 
 
 def read_scheme(bval: Path, bvec: Path, reading: Reading, affine: np.ndarray) -> Gradients:
     """An FSL table that has no image yet, for one stored with this affine. It may be of any length, and lack b=0."""
-    bvals, vectors = _read_bvals(bval), _read_columns(bvec, 3)
+    bvals, vectors = read_bvals(bval), read_columns(bvec, 3)
     if len(bvals) != len(vectors):
         raise InputError(
             f"{bval} has {len(bvals)} b-values, but {bvec} has {len(vectors)} vectors. Give a matching pair."
@@ -97,7 +184,7 @@ def read_scheme(bval: Path, bvec: Path, reading: Reading, affine: np.ndarray) ->
         raise InputError(
             f"{bvec}: the vector of {name_volumes(aimless)} is zero, but its b is not. Give it a direction."
         )
-    return Gradients.of(bvals * weighted, _in_order(vectors, reading) @ fsl_to_world(affine).T)
+    return Gradients.of(bvals * weighted, vectors @ ordered(fsl_to_world(affine), reading.gradient_axes).T)
 
 
 def axis_matrix(order: str) -> np.ndarray:
@@ -114,58 +201,11 @@ def name_volumes(flags: np.ndarray) -> str:
     return f"volume{'s' * (len(indices) > 1)} {listed}{more} (counting from 0)"
 
 
-def _in_order(vectors: np.ndarray, reading: Reading) -> np.ndarray:
-    return vectors if reading.gradient_axes == "check" else vectors @ axis_matrix(reading.gradient_axes).T
-
-
-def _read_rows(path: Path) -> list[list[float]]:
-    if path.is_file() and path.stat().st_size > MAX_TABLE_BYTES:
-        raise InputError(
-            f"{path} is over {MAX_TABLE_BYTES:,} bytes, the limit for a gradient table. "
-            "Check that it is the right file."
-        )
-    text = read_text(path).replace("\N{MINUS SIGN}", "-")
-    rows = []
-    for number, line in enumerate(text.splitlines(), 1):
-        line = line.partition("#")[0]
-        # Spreadsheets separate with semicolons or tabs where the comma is the decimal mark.
-        if re.search(r"\d,\d", line) and re.search(r"[;\t]\S", line):
-            line = line.replace(",", ".")
-        words = re.findall(r"""[^\s,;"']+""", line)
-        rows.append([_number(word, path, number) for word in words])
-    if not any(rows):
-        raise InputError(f"{path} is empty. Give the table that was converted with the image.")
-    return [row for row in rows if row]
-
-
-def _number(word: str, path: Path, line: int) -> float:
-    try:
-        return float(word)
-    except ValueError:
-        raise InputError(
-            f"{path}, line {line}: {word[:20]!r} is not a number. A gradient table is plain text "
-            "with numbers only; start any other line with #."
-        ) from None
-
-
-def _read_bvals(path: Path) -> np.ndarray:
-    return np.concatenate(_read_rows(path))
-
-
-def _read_columns(path: Path, width: int) -> np.ndarray:
-    """(N, width), whether the file has a row or a column for each volume."""
-    rows = _read_rows(path)
-    lengths = sorted({len(row) for row in rows})
-    # A square table is read as its own tool writes it: FSL's in columns, MRtrix3's in rows.
-    if len(lengths) == 1 and len(rows) == width and (width == 3 or lengths != [width]):
-        return np.array(rows).T
-    if lengths == [width]:
-        return np.array(rows)
-    raise InputError(
-        f"{path} has {len(rows)} rows of {' or '.join(map(str, lengths[:4]))} numbers. It needs "
-        f"{'x y z' if width == 3 else 'x y z b'} for each volume, as {width} rows or {width} "
-        "columns. FSL's vectors go to --bvec and MRtrix3's table to --grad."
-    )
+def ordered(to_world: np.ndarray, order: str) -> np.ndarray:
+    """(3, 3) from a file's vectors to world axes, under a value of `Reading.gradient_axes`."""
+    if order == "check":
+        return to_world
+    return axis_matrix(order.removeprefix(SCANNER)) if order.startswith(SCANNER) else to_world @ axis_matrix(order)
 
 
 def _in_s_mm2(written: np.ndarray, reading: Reading, path: Path) -> np.ndarray:
@@ -219,14 +259,3 @@ def _with_unit_vectors(
             "use normalise in its place."
         )
     return bvals, vectors, [f"{off.sum()} vectors were scaled to unit length."] * bool(off.any())
-
-
-def _check_shells(gradients: Gradients, path: Path) -> None:
-    """Refuse b-values that are spread out, as on a ramp or a q-space grid."""
-    for shell, mean in enumerate(gradients.shells[1:], 1):
-        bvals = gradients.bvals[gradients.shell == shell]
-        if np.ptp(bvals) > max(2 * SHELL_GAP, 0.2 * mean):
-            raise InputError(
-                f"{path}: b-values from {bvals.min():g} to {bvals.max():g} follow each other too "
-                "closely to be grouped into shells. Give a scan that was acquired on shells."
-            )

@@ -7,21 +7,30 @@ import numpy as np
 from markupsafe import Markup
 from scipy import ndimage
 
+from kqfold.data.scan import Scan
 from kqfold.methods.fod.base import Estimate
 from kqfold.methods.fod.patch import Patch
 from kqfold.methods.fod.short import ShortScan
+from kqfold.metrics.fod import white_matter
 from kqfold.physics.csd import CSF, GM, msmt_csd
 from kqfold.physics.normalise import FULL_VOXEL
+from kqfold.preprocess.pipeline import CheckedScan
 from kqfold.report.glyphs import glyph_image, glyph_scale, show
 from kqfold.report.page import image, new_figure, render, write_page
+from kqfold.report.planes import NAMES, Planes, shown_axes
+from kqfold.report.quality import quality_section, verdict_section
 from kqfold.sphere import sh
+from kqfold.sphere.peaks import find_peaks
 
 GLYPHS = 19  # voxels across a panel
+_SEARCH_MM = 4.0  # between the voxels whose peaks are found
+_CROSSING_MM = 24.0  # about the width of the centrum semiovale
 
 
 def write_report(
     path: Path,
     name: str,
+    checked: CheckedScan,
     short: ShortScan,
     estimate: Estimate,
     misfit: np.ndarray,
@@ -30,23 +39,42 @@ def write_report(
     notes: Sequence[str],
 ) -> None:
     """`misfit` (V,) and `by_volume` (N,) are RMS residuals, over white matter's signal at b=0."""
-    scan, axis = short.scan, short.sampling.axis
-    # Show the square that holds the most white matter, in one of the larger slices.
-    plenty = ndimage.uniform_filter(
-        scan.unmask(estimate.tissues[:, 0]), GLYPHS, mode="constant", axes=short.sampling.plane
-    )
-    plenty *= scan.mask.sum(short.sampling.plane, keepdims=True)
-    centre = tuple(map(int, np.unravel_index(plenty.argmax(), plenty.shape)))
-    square = Patch.around(centre, plenty.shape, axis, GLYPHS)
+    scan = short.scan
+    centre, axis = find_crossing(scan, estimate.tissues)
+    square, planes = Patch.around(centre, scan.mask.shape, axis, GLYPHS), Planes(scan.mask, scan.grid, centre)
     section = render(
         "reconstruct.html",
         summary=summary,
-        notes=notes,
         glyphs=_glyphs(short, estimate, square, str(summary["method"])),
-        maps=_maps(short, estimate, misfit, square),
-        volumes=_volumes(short, by_volume),
+        plane=NAMES[axis],
+        maps=_maps(estimate, misfit, planes, square),
+        planes=planes.caption,
+        volumes=_volumes(short, by_volume, checked.numbers),
     )
-    write_page(path, f"FODs of {name}", [section])
+    verdict = verdict_section(checked.quality, notes[len(checked.quality.lines) :])
+    write_page(path, f"FODs of {name}", [verdict, section, quality_section(checked.quality)])
+
+
+def find_crossing(scan: Scan, tissues: np.ndarray) -> tuple[tuple[int, ...], int]:
+    """The middle of the square where most white matter has two peaks in its plane, and the axis across it."""
+    step = np.where(
+        np.array(scan.mask.shape) > 8, np.maximum(np.round(_SEARCH_MM / scan.grid.voxel_size), 1), 1
+    ).astype(int)
+    rows = scan.unmask(np.arange(1, len(tissues) + 1, dtype=np.int32) * white_matter(tissues))
+    rows = rows[:: step[0], :: step[1], :: step[2]]
+    directions, amplitudes = find_peaks(tissues[rows[rows > 0] - 1, :GM], 2)
+    best = []
+    for axis in shown_axes(scan.grid):
+        across = scan.grid.affine[:3, axis] / scan.grid.voxel_size[axis]
+        crossing = np.zeros(rows.shape)
+        crossing[rows > 0] = (amplitudes[:, 1] + 1e-3) * (1 - (directions @ across) ** 2).prod(axis=1) ** 2
+        window = np.where(
+            np.arange(3) == axis, 1, np.maximum(_CROSSING_MM // (scan.grid.voxel_size * step), 1) // 2 * 2 + 1
+        )
+        plenty = ndimage.uniform_filter(crossing, window.astype(int), mode="constant")
+        place = step * np.unravel_index(plenty.argmax(), plenty.shape)
+        best.append((plenty.max(), tuple(place.tolist()), axis))
+    return max(best)[1:]
 
 
 def _glyphs(short: ShortScan, estimate: Estimate, square: Patch, label: str) -> Markup:
@@ -55,45 +83,33 @@ def _glyphs(short: ShortScan, estimate: Estimate, square: Patch, label: str) -> 
     plain = msmt_csd(scan.signal[rows[inside]], scan.gradients, short.responses) / estimate.field[rows[inside], None]
     panels = np.zeros((2, *inside.shape, GM), "f4")
     panels[0, inside], panels[1, inside] = estimate.tissues[rows[inside], :GM], plain[:, :GM]
-    figure, frame = new_figure(10, 5.1), scan.grid.affine[:3, list(short.sampling.plane)]
+    figure, frame = new_figure(10, 5.1), np.delete(scan.grid.affine[:3, :3], square.axis, axis=1)
     for axes, fods, title in zip(figure.subplots(1, 2), panels, (label, "Plain CSD of the same scan"), strict=True):
         show(axes, glyph_image(fods, frame, glyph_scale(panels[0, inside])), title)
     return image(figure, "FOD glyphs")
 
 
-def _maps(short: ShortScan, estimate: Estimate, misfit: np.ndarray, square: Patch) -> Markup:
-    scan = short.scan
-    plane = Patch.whole(square.index, scan.mask.shape, square.axis)
-    inside, rows = plane.view(scan.mask), plane.view(scan.unmask(np.arange(len(scan.signal))))
-    tissues, misfit = estimate.tissues[rows] / FULL_VOXEL, misfit[rows]
-    leaning = tissues[..., 1:6] @ sh.basis(np.eye(3), 2)[:, 1:].T
-    figure = new_figure(10, 2.9)
-    fibres, fractions, sure, left = figure.subplots(1, 4)
-    colours = 0.9 * (leaning - leaning.min(-1, keepdims=True)) + 0.15 * tissues[..., :1]
-    show(fibres, colours.clip(0, 1) * inside[..., None], "Fibre direction")
-    rows_at, columns_at = ((span.start - 0.5, span.stop - 0.5) for span in (square.rows, square.columns))
-    fibres.plot(np.take(rows_at, [0, 1, 1, 0, 0]), np.take(columns_at, [0, 0, 1, 1, 0]), color="#ffd000", lw=0.8)
-    show(fractions, tissues[..., [CSF, GM, 0]].clip(0, 1) * inside[..., None], "CSF red, GM green, WM blue")
+def _maps(estimate: Estimate, misfit: np.ndarray, planes: Planes, square: Patch) -> Markup:
     assert estimate.confidence is not None
-    for axes, values, title, limits in (
-        (sure, estimate.confidence[rows], "Confidence", (0.5, 1)),
-        (left, 100 * misfit, "Residual, % of WM at b=0", (0, 200 * np.median(misfit[inside]) + 1e-3)),
-    ):
-        show(axes, np.where(inside, values, np.nan), title)
-        axes.images[0].set(cmap="viridis", clim=limits)
-        figure.colorbar(axes.images[0], shrink=0.7)
-    for axes in figure.axes[:4]:
-        spans = (np.flatnonzero(inside.any(other))[[0, -1]] + [-2, 2] for other in (1, 0))
-        axes.set(**dict(zip(("xlim", "ylim"), spans, strict=True)))
-    return image(figure, "Maps of one slice")
+    tissues, misfit = estimate.tissues[planes.rows] / FULL_VOXEL, 100 * misfit[planes.rows]
+    leaning = tissues[:, 1:6] @ sh.basis(np.eye(3), 2)[:, 1:].T
+    colours = 0.9 * (leaning - leaning.min(-1, keepdims=True)) + 0.15 * tissues[:, :1]
+    figure = new_figure(10, 2 * (4.7 * min(planes.aspect, 0.8) + 0.3))
+    fibres, fractions, sure, left = figure.subplots(2, 2).ravel()
+    planes.show(fibres, colours.clip(0, 1), "Fibre direction")
+    planes.outline(fibres, square.axis, (square.rows, square.columns))
+    planes.show(fractions, tissues[:, [CSF, GM, 0]].clip(0, 1), "CSF red, GM green, WM blue")
+    planes.show(sure, estimate.confidence[planes.rows], "Confidence", (0.5, 1))
+    planes.show(left, misfit, "Residual, % of WM at b=0", (0, 2.5 * np.median(misfit) + 1e-3))
+    return image(figure, "Maps in three planes")
 
 
-def _volumes(short: ShortScan, by_volume: np.ndarray) -> Markup:
+def _volumes(short: ShortScan, by_volume: np.ndarray, numbers: np.ndarray) -> Markup:
     gradients, figure = short.scan.gradients, new_figure(10, 1.8)
     axes, sizes = figure.add_subplot(), 100 * by_volume
     for shell, b in enumerate(gradients.shells):
         volumes = np.flatnonzero(gradients.shell == shell)
-        axes.bar(volumes, sizes[volumes], label=f"b={b:.0f}")
+        axes.bar(numbers[volumes], sizes[volumes], label=f"b={b:.0f}")
     axes.set(xlabel="volume", ylabel="residual, %")
     axes.locator_params("x", integer=True)
     figure.legend(loc="outside right center", frameon=False)

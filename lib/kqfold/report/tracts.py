@@ -35,6 +35,7 @@ def tracts_section(folders: Mapping[str, Path], heading: str = "Tracts", most: i
     rows = [
         {
             "scan": name,
+            "scan quality": sidecars[name].get("Quality", {}).get("verdict"),  # results of release 0.1 have none
             "registration": "passed" if qualities[name]["passed"] else "FAILED",
             "r, affine": qualities[name]["affine_correlation"],
             "r, warped": qualities[name]["correlation"],

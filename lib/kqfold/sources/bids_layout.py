@@ -33,13 +33,13 @@ class Image:
 
     def scan_files(self) -> ScanFiles:
         bval, bvec = self._inherited("bval"), self._inherited("bvec")
-        grad = None if bval and bvec else self._inherited("b")
+        grad = self._inherited("b")
         if not grad and not (bval and bvec):
             raise InputError(
                 f"{self.file.path} has no {'.bvec' if bval else '.bval'} file, beside it or in a folder above. "
                 "Add it, or leave the subject out of `subjects`."
             )
-        tables = {"grad": grad} if grad else {"bval": bval, "bvec": bvec}
+        tables = {"grad": grad} | ({"bval": bval, "bvec": bvec} if bval and bvec else {})
         named = {"dwi": self.file, "mask": self._mask(), **tables}
         files = ScanFiles(**{name: Path(file.path) for name, file in named.items() if file})
         if broken := [path for path in files.paths() if not path.is_file()]:

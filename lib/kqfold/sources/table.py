@@ -16,6 +16,7 @@ _OTHER_HEADINGS = {"bvals": "bval", "bvecs": "bvec", "session_id": "session", "s
 
 class TableCohort(Cohort):
     source: Literal["table"]
+    state: Literal["preprocessed", "raw"] = "raw"
     table: UserPath  # columns subject and dwi; perhaps session, run, bval, bvec, grad, mask; the rest are attributes
     subjects: Subjects | None = None  # only these
 

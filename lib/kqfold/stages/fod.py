@@ -8,12 +8,14 @@ import numpy as np
 
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_image, write_voxels
-from kqfold.data.read import DEFAULT_READING, read_scan
+from kqfold.data.read import DEFAULT_READING
 from kqfold.data.scan import Scan
 from kqfold.errors import InputError, about
 from kqfold.files import check_folder, whole_folder
 from kqfold.physics.csd import CSF, GM, msmt_csd
 from kqfold.physics.responses import Backend, Responses, estimate_responses
+from kqfold.preprocess.pipeline import load_scan
+from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
 
 _FEW_DIRECTIONS = 15  # the coefficients of a degree-4 series, the lowest that shows a crossing
@@ -33,24 +35,25 @@ def fod(
     out = Path(out)
     check_folder(out)
     given = Responses.read(responses) if responses else None
-    scan = read_scan(files, reading)
+    checked = load_scan(files, reading)
+    scan = checked.scan
     with about(files.dwi):
         used = (given or estimate_responses(scan, backend)).for_shells(scan.gradients.shells)
         tissues = msmt_csd(scan.signal, scan.gradients, used, backend)
     if not tissues[:, 0].any():
         raise InputError(f"{files.dwi}: no voxel shows white matter. Check the mask, the b-values and any --responses.")
-    notes = (*scan.notes, *_notes(scan, used, tissues))
+    notes = (*checked.notes, *_notes(scan, used, tissues))
 
     with tissue_folder(out, tissues, scan, used, files.mask) as scratch:
         write_sidecar(
             scratch / "fod.json",
-            files.found().paths(),
+            checked.sources,
             {"reading": reading, "backend": backend, "responses": responses},
             Shells=scan.gradients.shells,
             VolumesPerShell=scan.gradients.counts,
             Voxels=len(tissues),
             SphericalHarmonics={"Basis": "MRtrix3", "Degree": used.lmax, "Axes": "world"},
-            Notes=notes,
+            **record(checked) | {"Notes": notes},
         )
     return notes
 

@@ -1,50 +1,55 @@
-"""Denoising, Gibbs removal and motion correction of one raw scan, from files to files."""
+"""A corrected scan for other tools, from files to files."""
 
 from collections.abc import Collection
 from pathlib import Path
 
-import numpy as np
-
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_image
-from kqfold.data.read import read_dense, read_scan
-from kqfold.data.write import write_scan
-from kqfold.errors import InputError, about
-from kqfold.files import whole_folder
-from kqfold.physics.denoise import denoise
-from kqfold.physics.gibbs import remove_gibbs
-from kqfold.physics.preprocess import correct_motion
+from kqfold.data.read import DEFAULT_READING
+from kqfold.errors import InputError
+from kqfold.files import check_folder, whole_folder
+from kqfold.preprocess.pipeline import STEPS, load_scan
+from kqfold.preprocess.storage import record, write_corrected
 from kqfold.provenance import write_sidecar
+from kqfold.report.page import write_page
+from kqfold.report.quality import quality_section, verdict_section
+from kqfold.stages.publish import published
 
-# Always in this order: denoising needs noise that nothing has smoothed, and Gibbs removal the acquired grid.
-STEPS = ("denoise", "gibbs", "motion")
+ENDINGS = {
+    "dwi.nii.gz": "dwi.nii.gz",
+    "mask.nii.gz": "dwi_mask.nii.gz",
+    "preprocess.json": "dwi.json",
+    "report.html": "dwi_report.html",
+}
+OUTPUTS = (*ENDINGS, "dwi.bval", "dwi.bvec", "dwi_lost.nii.gz")
 
 
-def preprocess(files: ScanFiles, reading: Reading, steps: Collection[str], stem: Path) -> ScanFiles:
-    """Write `stem` with the endings .nii.gz, .bval, .bvec, _mask.nii.gz and .json.
+def preprocess(
+    files: ScanFiles | Path | str, out: Path | str, reading: Reading = DEFAULT_READING, steps: Collection[str] = ()
+) -> tuple[str, ...]:
+    """Write the corrected scan, its mask, a report and a sidecar into `out`, and return notes for the user.
 
-    `reading` has been applied to the new table, so read the result with the default settings.
+    `steps` may add `denoise` and `gibbs`. `reading` has been applied to the new table, so read that with the defaults.
     """
-    if unknown := sorted(set(steps) - set(STEPS)):
-        raise InputError(f"{unknown[0]!r} is not a preprocessing step. Choose from {', '.join(STEPS)}.")
-    scan = read_scan(files, reading)
-    mask, grid, gradients, notes = scan.mask, scan.grid, scan.gradients, scan.notes
-    del scan  # a gigabyte at HCP's size
-    dense = read_dense(files, reading)
-    poses: np.ndarray | None = None
-    with about(files.dwi):
-        if "denoise" in steps:
-            denoise(dense, mask, grid)
-        if "gibbs" in steps:
-            remove_gibbs(dense, mask, grid)
-        if "motion" in steps:
-            gradients, poses = correct_motion(dense, mask, grid, gradients)
-
-    stem = Path(stem)
-    with whole_folder(stem.parent) as scratch:
-        written = write_scan(scratch / stem.name, dense, grid, gradients)
-        write_image(scratch / f"{stem.name}_mask.nii.gz", mask, grid)
+    files, out = files if isinstance(files, ScanFiles) else ScanFiles(dwi=Path(files)), Path(out)
+    check_folder(out)
+    if clash := {path.resolve() for path in files.found().paths()} & {(out / name).resolve() for name in OUTPUTS}:
+        raise InputError(f"Results in {out} would overwrite the input {min(clash)}. Choose another output folder.")
+    checked = load_scan(files, reading, steps)
+    with whole_folder(out) as scratch:
+        write_corrected(checked, scratch / "dwi")
+        write_image(scratch / "mask.nii.gz", checked.scan.mask, checked.scan.grid)
+        sections = [
+            verdict_section(checked.quality, checked.scan.notes),
+            quality_section(checked.quality, checked.scan),
+        ]
+        write_page(scratch / "report.html", f"Quality of {files.dwi.name}", sections)
         settings = {"reading": reading, "steps": [step for step in STEPS if step in steps]}
-        write_sidecar(scratch / f"{stem.name}.json", files.found().paths(), settings, Notes=notes, HeadPoses=poses)
-    dwi, bval, bvec = (stem.with_name(path.name) for path in written.paths())
-    return ScanFiles(dwi=dwi, bval=bval, bvec=bvec, mask=stem.with_name(f"{stem.name}_mask.nii.gz"))
+        entries = record(checked) | {"HeadPoses": checked.head_poses}
+        write_sidecar(scratch / "preprocess.json", checked.sources, settings, **entries)
+    return checked.notes
+
+
+def preprocess_in_cohort(files: ScanFiles, reading: Reading, steps: Collection[str], image: Path) -> None:
+    with published(image, ENDINGS) as folder:
+        preprocess(files, folder, reading, steps)

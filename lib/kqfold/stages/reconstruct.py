@@ -7,7 +7,7 @@ import numpy as np
 
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_voxels
-from kqfold.data.read import DEFAULT_READING, read_scan
+from kqfold.data.read import DEFAULT_READING
 from kqfold.errors import InputError, about
 from kqfold.files import check_folder
 from kqfold.methods.fod.base import Estimate, FodMethod
@@ -18,11 +18,12 @@ from kqfold.metrics.fod import white_matter
 from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.physics.responses import Responses, estimate_responses
 from kqfold.physics.sampling import Sampling
+from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
 from kqfold.report.reconstruct import write_report
 from kqfold.stages.fod import tissue_folder
 from kqfold.stages.publish import published
-from kqfold.stages.surveyed import Surveyed
+from kqfold.stages.surveyed import Surveyed, checked_scan, given_files
 
 ENDINGS = {
     "wm_fod.nii.gz": "label-WM_fod.nii.gz",
@@ -35,11 +36,13 @@ ENDINGS = {
     **{f"{tissue}_response.txt": f"label-{tissue.upper()}_response.txt" for tissue in ("wm", "gm", "csf")},
 }
 POOR_FIT = 0.1  # of white matter's b=0 signal: the residual at which confidence by fit alone is a half
+USUAL_MISFIT = 2.5  # times white matter's median residual; noise alone seldom gives more
+LEAST_SUPPORT = 0.25  # of a voxel with too few samples for a tensor, which its neighbours still say something of
 CHUNK = 2048  # voxels; the residuals of a whole HCP brain would take a gigabyte
 
 
 def reconstruct(
-    files: ScanFiles | Path | str,
+    files: ScanFiles | Surveyed | Path | str,
     out: Path | str,
     reading: Reading = DEFAULT_READING,
     model: Path | str = "kqnet",
@@ -53,7 +56,8 @@ def reconstruct(
     Responses are those given, else the model's, else the scan's own. With the scan's own, densities keep its bias
     field, as those of `kqfold fod` do; otherwise they are normalised, so that they compare across scans.
     """
-    files, out = files if isinstance(files, ScanFiles) else ScanFiles(dwi=Path(files)), Path(out)
+    source = ScanFiles(dwi=Path(files)) if isinstance(files, Path | str) else files
+    files, out = given_files(source), Path(out)
     check_folder(out)
     if model in UNTRAINED and model != "kqnet":
         method = FodMethod.build(MethodSettings.model_validate(model), device)
@@ -63,12 +67,13 @@ def reconstruct(
         responses = responses or (folder if (folder / "wm_response.txt").exists() else None)
     normalise = responses is not None if normalise is None else normalise
     given = Responses.read(responses) if responses else None
-    scan = read_scan(files, reading)
+    checked = checked_scan(source, reading)
+    scan = checked.scan
     axis = method.facts.get("trained_on", {}).get("axis", scan.grid.slice_axis)
     with about(files.dwi):
         used = given or estimate_responses(scan)
         short = ShortScan(scan, Sampling.full(scan.mask.shape, len(scan.gradients), axis), used)
-        notes = (*scan.notes, *method.check(short))
+        notes = (*checked.notes, *method.check(short))
         used = used.for_shells(scan.gradients.shells)
         estimate = method.estimate(short)
     if not (white := white_matter(estimate.tissues)).any():
@@ -79,7 +84,9 @@ def reconstruct(
     if confidence is None:
         notes += (f"{method.label} does not estimate its error, so confidence only says how well it fits the signal.",)
         confidence = 1 / (1 + (misfit / POOR_FIT) ** 2)
+    confidence = confidence * _support(misfit, white, checked.lost)
     summary = {
+        "quality": checked.quality.verdict,
         "method": method.label,
         "volumes": str(scan.gradients),
         "wm_percent": round(100 * float(white.mean()), 1),
@@ -90,10 +97,17 @@ def reconstruct(
     with tissue_folder(out, tissues, scan, used, files.mask) as scratch:
         write_voxels(scratch / "confidence.nii.gz", confidence, scan.mask, scan.grid)
         shown = replace(estimate, confidence=confidence)
-        write_report(scratch / "report.html", files.dwi.name, short, shown, misfit, by_volume, summary, notes)
+        write_report(scratch / "report.html", files.dwi.name, checked, short, shown, misfit, by_volume, summary, notes)
         settings = {"reading": reading, "model": model, "responses": responses, "normalise": normalise}
-        write_sidecar(scratch / "reconstruct.json", files.found().paths(), settings, Summary=summary, Notes=notes)
+        entries = record(checked) | {"Summary": summary, "Notes": notes}
+        write_sidecar(scratch / "reconstruct.json", checked.sources, settings, **entries)
     return notes
+
+
+def _support(misfit: np.ndarray, white: np.ndarray, lost: np.ndarray) -> np.ndarray:
+    """(V,) from 0 to 1: what is left of confidence where samples were lost, or where the tissues don't explain them."""
+    excess = (misfit / (USUAL_MISFIT * np.median(misfit[white]) + 1e-6)).clip(1)
+    return np.asarray(np.maximum((1 - lost) ** 2, LEAST_SUPPORT) / excess, np.float32)
 
 
 def _misfit(short: ShortScan, estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
@@ -111,4 +125,4 @@ def _misfit(short: ShortScan, estimate: Estimate) -> tuple[np.ndarray, np.ndarra
 
 def apply_fod(scan: Surveyed, model: Path | str, responses: Path | None, device: str, image: Path) -> None:
     with published(image, ENDINGS) as folder:
-        reconstruct(scan.masked, folder, scan.reading, model, responses, device, normalise=True)
+        reconstruct(scan, folder, scan.reading, model, responses, device, normalise=True)

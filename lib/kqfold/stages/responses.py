@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kqfold.data.read import read_scan
 from kqfold.physics.responses import Backend, Responses, estimate_responses, mean_responses
 from kqfold.provenance import write_sidecar
 from kqfold.stages.surveyed import Surveyed
 
 
 def scan_responses(scan: Surveyed, backend: Backend, out: Path) -> None:
-    estimate_responses(read_scan(scan.masked, scan.reading, check_axes=False), backend).write(out)
+    estimate_responses(scan.load().scan, backend).write(out)
 
 
 def group_responses(folders: Sequence[Path], out: Path) -> None:

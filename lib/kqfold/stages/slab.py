@@ -13,13 +13,14 @@ from kqfold.tasks.fod.slab import Slab, choose_slices, find_centre
 
 
 def cut_slab(scan: Surveyed, region: Region, out: Path) -> None:
-    grid, gradients = read_header(scan.files, scan.reading)
-    mask, _ = read_mask(scan.files.mask or scan.folder / MASK, grid)
+    files, reading = scan.corrected()
+    grid, gradients = read_header(files, reading)
+    mask, _ = read_mask(scan.folder / MASK, grid)
     with about(scan.files.dwi):
         centre = find_centre(region, mask, grid)
     kept, scored = choose_slices(region, centre[region.axis], grid.shape[region.axis])
     x, y, z = (slice(kept.start, kept.stop) if axis == region.axis else slice(None) for axis in range(3))
-    dense = read_dense(scan.files, scan.reading, (x, y, z))
+    dense = read_dense(files, reading, (x, y, z))
     offset = np.eye(3, dtype=int)[region.axis] * kept.start
     affine = grid.affine.copy()
     affine[:3, 3] += affine[:3, :3] @ offset

@@ -1,37 +1,45 @@
-"""The first full reading of a scan: it is checked, and its mask, responses and quality are kept."""
+"""The first full reading of a scan: the quality step, and the mask, responses and any corrected copy that it leaves."""
 
 from pathlib import Path
 
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_image
-from kqfold.data.read import read_scan
 from kqfold.errors import InputError, about
 from kqfold.files import whole_folder
-from kqfold.physics.quality import measure_quality
 from kqfold.physics.responses import estimate_responses
-from kqfold.provenance import write_sidecar
-from kqfold.stages.surveyed import MASK, SURVEY
+from kqfold.preprocess.pipeline import load_scan
+from kqfold.preprocess.storage import read_checked, record, write_corrected, write_lost
+from kqfold.provenance import read_json, sidecar_of, write_sidecar
+from kqfold.stages.surveyed import CORRECTED, LOST, MASK, SURVEY
 
 
-def survey(files: ScanFiles, reading: Reading, out: Path, tolerant: bool = False) -> None:
-    """With `tolerant`, a problem is recorded and not raised, so that a cohort's problems can be listed together."""
+def survey(files: ScanFiles, reading: Reading, out: Path, tolerant: bool = False, preprocessed: bool = False) -> None:
+    """With `tolerant`, a problem is recorded and not raised, so that a cohort's problems can be listed together.
+
+    `preprocessed` files are the `preprocess` stage's, and have been through the quality step there.
+    """
     with whole_folder(out) as scratch:
         try:
-            scan = read_scan(files, reading)
+            if preprocessed:
+                stem = str(files.dwi).removesuffix(".nii.gz")
+                masked = files.model_copy(update={"mask": Path(f"{stem}_{MASK}")})
+                sidecar, lost = read_json(sidecar_of(files.dwi)), Path(f"{stem}_lost.nii.gz")
+                checked = read_checked(masked, reading, sidecar, lost, files.paths())
+            else:
+                checked = load_scan(files, reading)
             with about(files.dwi):
-                estimate_responses(scan).write(scratch)
+                estimate_responses(checked.scan).write(scratch)
         except InputError as error:
             if not tolerant:
                 raise
             write_sidecar(scratch / SURVEY, files.paths(), reading, Problem=str(error))
             return
+        scan, entries = checked.scan, record(checked)
         write_image(scratch / MASK, scan.mask, scan.grid)
+        if checked.is_changed:
+            write_corrected(checked, scratch / CORRECTED)
+        else:
+            write_lost(checked, scratch / LOST)
         facts = {"grid": str(scan.grid), "volumes": str(scan.gradients), "brain_voxels": len(scan.signal)}
-        write_sidecar(
-            scratch / SURVEY,
-            files.found().paths(),
-            reading,
-            Quality=facts | measure_quality(scan),
-            Shells=scan.gradients.shells,
-            Notes=scan.notes,
-        )
+        entries["Quality"] = {"verdict": checked.quality.verdict} | facts | entries["Quality"]
+        write_sidecar(scratch / SURVEY, checked.sources, reading, Shells=scan.gradients.shells, **entries)

@@ -2,19 +2,43 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kqfold.data.files import Reading, ScanFiles
+from kqfold.provenance import read_json
 
-MASK, SURVEY = "mask.nii.gz", "survey.json"
+if TYPE_CHECKING:
+    from kqfold.preprocess.pipeline import CheckedScan
+
+MASK, SURVEY, LOST = "mask.nii.gz", "survey.json", "dwi_lost.nii.gz"
+CORRECTED = "dwi"  # the stem of the corrected copy, which a survey keeps only of a scan that it has changed
+AS_WRITTEN = Reading(gradient_axes="x,y,z", b0_threshold=0)  # for kqfold's own tables, to which all has been applied
 
 
 @dataclass(frozen=True)
 class Surveyed:
     files: ScanFiles  # preprocessed, if the cohort asks for that. The mask is the user's own, if any.
     reading: Reading
-    folder: Path  # the survey's: MASK, SURVEY and the whole-brain responses
+    folder: Path  # the survey's: MASK, SURVEY, the whole-brain responses, and perhaps CORRECTED and LOST
 
-    @property
-    def masked(self) -> ScanFiles:
-        """The files with the survey's mask. Read them with `check_axes=False`: the survey has checked."""
-        return self.files.model_copy(update={"mask": self.folder / MASK})
+    def corrected(self) -> tuple[ScanFiles, Reading]:
+        """Where the scan lies as the quality step left it, with the survey's mask, and how to read it."""
+        if (dwi := self.folder / f"{CORRECTED}.nii.gz").exists():
+            return ScanFiles(dwi=dwi, mask=self.folder / MASK), AS_WRITTEN
+        return self.files.model_copy(update={"mask": self.folder / MASK}), self.reading
+
+    def load(self) -> "CheckedScan":
+        from kqfold.preprocess.storage import read_checked  # the Snakefile imports this module
+
+        return read_checked(*self.corrected(), read_json(self.folder / SURVEY), self.folder / LOST, self.files.paths())
+
+
+def checked_scan(files: ScanFiles | Surveyed, reading: Reading) -> "CheckedScan":
+    """A command's scan goes through the quality step, and a rule's has been."""
+    from kqfold.preprocess.pipeline import load_scan
+
+    return files.load() if isinstance(files, Surveyed) else load_scan(files, reading)
+
+
+def given_files(files: ScanFiles | Surveyed) -> ScanFiles:
+    return files.files if isinstance(files, Surveyed) else files

@@ -5,7 +5,10 @@ from pathlib import Path
 
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.files import check_folder, whole_folder
+from kqfold.preprocess.findings import Quality
+from kqfold.provenance import read_json
 from kqfold.report.page import write_page
+from kqfold.report.quality import quality_section, verdict_section
 from kqfold.report.tracts import tracts_section
 from kqfold.stages.tracts_scan import extract_tracts
 from kqfold.tracts.settings import Atlas
@@ -23,4 +26,8 @@ def tracts(files: ScanFiles, reading: Reading, atlas: Atlas, out: Path) -> tuple
 
 def report_tracts(folders: Mapping[str, Path], path: Path, title: str) -> None:
     """Write one page on the scans that `extract_tracts` left in `folders`, by name."""
-    write_page(path, title, [tracts_section(folders)])
+    sections = [tracts_section(folders)]
+    if len(folders) == 1 and "Findings" in (sidecar := read_json(next(iter(folders.values())) / "tensors.json")):
+        quality = Quality.from_record(sidecar)
+        sections = [verdict_section(quality), *sections, quality_section(quality)]
+    write_page(path, title, sections)

@@ -4,10 +4,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from kqfold.data.files import Reading, ScanFiles
-from kqfold.data.read import read_scan
 from kqfold.files import whole_folder
+from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
 from kqfold.report.overlay import write_overlay
+from kqfold.stages.surveyed import Surveyed, checked_scan
 from kqfold.tracts.atlas import TractAtlas
 from kqfold.tracts.extract import extract
 from kqfold.tracts.load import load_atlas
@@ -20,19 +21,18 @@ def prepare_atlas(atlas: Atlas, cache: Path, out: Path) -> None:
 
 
 def extract_tracts(
-    files: ScanFiles,
+    files: ScanFiles | Surveyed,
     reading: Reading,
     atlas: Atlas,
     out: Path,
     prepared: Path | None = None,
-    check_axes: bool = True,
 ) -> tuple[str, ...]:
     """Write a scan's profiles, overlay and sidecar into `out`; return what the user should be told.
 
     `prepared` is `atlas` as `prepare_atlas` saved it, which spares each scan of a cohort the reading.
     """
-    files = files.found()
-    scan = read_scan(files, reading, check_axes=check_axes)
+    checked = checked_scan(files, reading)
+    scan = checked.scan
     tracts = TractAtlas.read(prepared) if prepared else load_atlas(atlas)
     extraction = extract(scan, tracts)
     with whole_folder(out) as scratch:
@@ -40,7 +40,7 @@ def extract_tracts(
         write_overlay(scratch / "overlay.jpg", extraction, tracts)
         write_sidecar(
             scratch / "tensors.json",
-            files.paths(),
+            checked.sources,
             {"reading": reading, "atlas": atlas},
             Atlas=tracts.name,
             Acquisition={"voxel_size": scan.grid.voxel_size, "shells": scan.gradients.shells[1:]},
@@ -50,6 +50,6 @@ def extract_tracts(
                 **asdict(extraction.quality),
                 "template_to_scan": extraction.registration.affine,
             },
-            Notes=scan.notes,
+            **record(checked),
         )
-    return (*scan.notes, *extraction.profiles.flags)
+    return (*checked.notes, *extraction.profiles.flags)

@@ -9,16 +9,16 @@ from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.gradients import Gradients, write_fsl
 from kqfold.data.grid import Grid
 from kqfold.data.images import write_image, write_volumes
-from kqfold.data.read import read_header, read_scan, read_volumes
 from kqfold.data.structural import StructuralFiles, StructuralScan
 from kqfold.data.table import MIN_SHELL_VOLUMES, read_scheme
 from kqfold.errors import InputError, about
 from kqfold.files import check_folder, whole_folder
 from kqfold.methods.registry import MethodSettings
 from kqfold.methods.upsample.base import Upsampler
+from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
 from kqfold.stages.publish import published
-from kqfold.stages.surveyed import Surveyed
+from kqfold.stages.surveyed import Surveyed, checked_scan, given_files
 from kqfold.tasks.upsample.targets import DIRECTIONS, MAX_TARGETS, Targets, fill_shells, joined, unmeasured
 
 OUTPUTS = ("dwi.nii.gz", "dwi.bval", "dwi.bvec", "dwi.json")
@@ -32,7 +32,7 @@ NO_SIGNAL = {
 
 
 def upsample(
-    files: ScanFiles,
+    files: ScanFiles | Surveyed,
     out: Path,
     model: Path | None,
     targets: Targets,
@@ -40,12 +40,12 @@ def upsample(
     device: str = "cpu",
     structural: StructuralFiles | None = None,
 ) -> tuple[str, ...]:
-    """Write the measured volumes, untouched, and then the predicted ones, which are zero outside the mask.
+    """Write the measured volumes, as the quality step leaves them, then the predicted ones, zero outside the mask.
 
     With no model, kqnet's shipped weights predict them. Returns notes on what was dropped or assumed, and on how the
     request is unlike the model's training.
     """
-    out = Path(out)
+    source, files, out = files, given_files(files), Path(out)
     check_folder(out)
     inputs = [*files.found().paths(), *targets.paths(), *(dict(structural).values() if structural else ())]
     sidecar = files.dwi.with_name(files.dwi.name.removesuffix(".gz")).with_suffix(".json")  # the scanner's
@@ -53,27 +53,28 @@ def upsample(
         (out / name).resolve() for name in OUTPUTS
     }:
         raise InputError(f"Results in {out} would overwrite the input {min(clash)}. Choose another output folder.")
-    wanted, notes = _wanted(files, targets, reading, *read_header(files, reading))
     shipped = MethodSettings(method="kqnet", name="kqnet")
     method = Upsampler.load(model, device) if model else Upsampler.build(shipped, device)
     if method.gives != "signal":
         raise InputError(f"{model} holds {method.label}, which {NO_SIGNAL[method.gives]}. Name another model.")
     if structural and not method.structural:
         raise InputError(f"{method.label} reads no T1 or T2 image. Leave out --t1w and --t2w.")
-    scan = read_scan(files, reading)
+    checked = checked_scan(source, reading)
+    scan = checked.scan
+    wanted, notes = _wanted(files, targets, reading, scan.grid, scan.gradients)
     if structural:
         from kqfold.tasks.upsample.structural import read_structural  # it is slow to import
 
         scan = StructuralScan.beside(scan, read_structural(structural, scan.mask, scan.grid))
     with about(files.dwi):
-        notes = [*scan.notes, *notes, *method.check(scan, wanted)]
+        notes = [*checked.notes, *notes, *method.check(scan, wanted)]
     # A group's prediction is written before the next is made, so many targets take no more memory than a few.
     groups = np.array_split(np.arange(len(wanted)), -(-len(wanted) * len(scan.signal) // GROUP_VALUES))
     predicted = (volume for group in groups for volume in method.predict(scan, wanted.select(group)).T)
 
     table = joined(scan.gradients, wanted)
     with whole_folder(out) as scratch:
-        volumes = chain(read_volumes(files, reading), map(scan.unmask, predicted))
+        volumes = chain(checked.whole_volumes(), map(scan.unmask, predicted))
         write_volumes(scratch / "dwi.nii.gz", volumes, len(table), scan.grid)
         write_fsl(table, scan.grid.stored_affine, scratch / "dwi.bval", scratch / "dwi.bvec")
         if not (files.mask and files.mask.resolve() == (out / "mask.nii.gz").resolve()):
@@ -85,8 +86,12 @@ def upsample(
             Method=method.label,
             MeasuredVolumes=len(scan.gradients),
             PredictedVolumes=len(wanted),
-            Summary={"measured": str(scan.gradients), "predicted volumes": len(wanted)},
-            Notes=notes,
+            Summary={
+                "quality": checked.quality.verdict,
+                "measured": str(scan.gradients),
+                "predicted volumes": len(wanted),
+            },
+            **record(checked) | {"Notes": notes},
         )
     return tuple(notes)
 
@@ -95,7 +100,7 @@ def apply_upsample(
     scan: Surveyed, model: Path, targets: Targets, structural: StructuralFiles | None, device: str, image: Path
 ) -> None:
     with published(image, ENDINGS) as folder:
-        upsample(scan.masked, folder, model, targets, scan.reading, device, structural)
+        upsample(scan, folder, model, targets, scan.reading, device, structural)
 
 
 def _wanted(

@@ -17,22 +17,23 @@ from kqfold.tasks.upsample.store import write_stored
 
 def store_scan(scan: Surveyed, shells: Sequence[int], directions: int, patch2self: bool, out: Path) -> None:
     """Each of `shells` must have more than `directions` volumes."""
-    grid, table = read_header(scan.files, scan.reading)
+    files, reading = scan.corrected()
+    grid, table = read_header(files, reading)
     with about(scan.files.dwi):
         for b in shells:
             find_shell(table, b, directions)
-    files, masks = scan.masked, {}
+    masks = {}
     if not scan.files.mask:
         # The survey's mask has seen the volumes to be predicted. Every short scan of a shell holds its shortest.
         shortest = {b: Sampling("single-shell", b, 6).split(table)[0] for b in shells}
         needed = np.concatenate([*shortest.values()])
-        kept = {index: image for index, image in enumerate(read_volumes(files, scan.reading)) if index in needed}
+        kept = {index: image for index, image in enumerate(read_volumes(files, reading)) if index in needed}
         for b, measured in shortest.items():
             b0, *weighted = (kept[index] for index in measured)
             masks[b] = brain_mask(b0, np.mean(weighted, 0), grid.voxel_size)
         files = files.model_copy(update={"mask": out / MASK})
         write_image(out / MASK, np.any([*masks.values()], axis=0), grid)
-    full = read_scan(files, scan.reading, check_axes=False)
+    full = read_scan(files, reading, check_axes=False)
     write_stored(out, full, denoised(full) if patch2self else None, masks)
 
 

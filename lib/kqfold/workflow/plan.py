@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from kqfold.config import Config
-from kqfold.data.files import Reading, ScanFiles
+from kqfold.data.files import ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.registry import UNTRAINED, Extra, MethodSettings, locate
 from kqfold.provenance import read_json, sidecar_of
 from kqfold.sources.base import Entry
-from kqfold.stages.surveyed import Surveyed
+from kqfold.stages.surveyed import AS_WRITTEN, Surveyed
 from kqfold.tables import some
 from kqfold.tasks.base import Part, SplitStudy
 from kqfold.tasks.people import People
@@ -99,7 +99,9 @@ class Plan:
         """A scan as its source gives it."""
         files = self.scans[cohort][scan].files
         assert files is not None
-        return Surveyed(files, self.config.cohorts[cohort].reading, RESULTS / "work" / "surveys" / cohort / scan)
+        settings = self.config.cohorts[cohort]
+        reading = settings.reading.model_copy(update={"realign": settings.reading.realign and settings.state == "raw"})
+        return Surveyed(files, reading, RESULTS / "work" / "surveys" / cohort / scan)
 
     def surveyed(self, cohort: str, scan: str) -> Surveyed:
         """A scan as studies take it: preprocessed, if its cohort says so."""
@@ -109,7 +111,7 @@ class Plan:
         stem = f"{RESULTS}/cohorts/{cohort}/{scan}{PREPROCESSED}_dwi"
         mask = Path(f"{stem}_mask.nii.gz") if raw.files.mask else None
         files = ScanFiles(dwi=Path(f"{stem}.nii.gz"), bval=Path(f"{stem}.bval"), bvec=Path(f"{stem}.bvec"), mask=mask)
-        return Surveyed(files, Reading(gradient_axes="x,y,z"), Path(f"{raw.folder}{PREPROCESSED}"))
+        return Surveyed(files, AS_WRITTEN, Path(f"{raw.folder}{PREPROCESSED}"))
 
     def cohort_responses(self, cohort: str) -> Path:
         return RESULTS / "cohorts" / cohort / "responses"

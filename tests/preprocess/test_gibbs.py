@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kqfold.data.grid import Grid
-from kqfold.physics.gibbs import remove_gibbs, unring
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.subject import make_gradients, simulate
+from kqfold.preprocess.gibbs import remove_gibbs, unring
 
 
 @pytest.mark.parametrize("edge", [80, 82, 85, 87])

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kqfold.data.grid import Grid
-from kqfold.physics.denoise import denoise, mppca
-from kqfold.physics.noise import noise_variance
+from kqfold.preprocess.denoise import denoise, mppca
+from kqfold.preprocess.noise import noise_variance
 
 
 def low_rank(shape, volumes, seed):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from kqfold.physics.splines import resample
+from kqfold.preprocess.splines import resample
 
 
 @given(st.tuples(*[st.integers(1, 14)] * 3), st.integers(0, 1000), st.sampled_from([0.0, 0.05, 3.0]))

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from kqfold import threads
 from kqfold.data.grid import Grid
 from kqfold.errors import InputError
-from kqfold.physics.noise import MIN_VOLUMES, noise_variance, patch_size
+from kqfold.preprocess.noise import MIN_VOLUMES, noise_variance, patch_size
 
 
 def denoise(dense: np.ndarray, mask: np.ndarray, grid: Grid) -> None:

@@ -1,0 +1,1 @@
+"""The quality step that every scan goes through: checks, correction and a verdict."""

@@ -1,0 +1,176 @@
+"""Changes of brightness that are the scanner's and not diffusion's: the gains of joined runs, and drift."""
+
+from functools import partial
+
+import numpy as np
+
+from kqfold.data.gradients import Gradients
+from kqfold.data.read import in_file
+from kqfold.data.scan import Scan
+from kqfold.data.table import name_volumes
+from kqfold.errors import InputError
+from kqfold.preprocess.content import Samples
+from kqfold.preprocess.findings import Finding
+from kqfold.sphere import sh
+
+# Changes of log brightness that are divided out, if they also stand this many standard errors clear of the scatter.
+LEAST_STEP, LEAST_DRIFT, _SIGMAS = 0.05, 0.04, 4.0
+UNLIKE_CONTRAST = 0.1  # between b=0 volumes, in the log of fluid's brightness over tissue's
+
+_SHORTEST_RUN = 3  # volumes. Fewer that stand out are outliers
+_MOST_RUNS = 8
+_LEAST_SCATTER = 0.008  # of log brightness, once its dependence on direction has been fitted
+_BY_DIRECTION = (0.01, 0.06)  # the range of that dependence: from anatomy alone, to cross terms of the gradients
+_SHELL_STEP = 0.12  # two groups of a shell this far apart may be two shells
+
+
+def estimate_gains(
+    samples: Samples, gradients: Gradients, keep: np.ndarray, stretch: np.ndarray
+) -> tuple[np.ndarray, list[Finding]]:
+    """(N,) gains to divide by, which are 1 at the start, and what they mend.
+
+    `keep` flags these volumes among the file's, and `stretch` is the log of each one's eddy-current stretch.
+    """
+    levels, count = _levels(samples.head, gradients), len(gradients)
+    time = np.flatnonzero(keep) / (len(keep) - 1)
+    shells = np.eye(len(gradients.shells))[gradients.shell]
+    runs = (np.arange(count) >= np.arange(count)[:, None]).astype(float)  # row k is a run that starts at volume k
+    nuisance = np.c_[_by_direction(levels, gradients), stretch, shells]
+    fit_with = partial(_robust_fit, penalised=nuisance.shape[1] - shells.shape[1])
+    starts: list[int] = []
+    while len(starts) < _MOST_RUNS:
+        edges = np.array([0, *starts, count])
+        places = [k for k in range(count) if np.abs(edges - k).min() >= _SHORTEST_RUN]
+        if not places:
+            break
+        design = np.c_[nuisance, time, runs[starts].T]
+        fit, errors, cost = fit_with(np.array([np.c_[design, runs[k]] for k in places]), levels)
+        best = np.argmin(cost - 0.01 * gradients.b0[places])  # a run usually starts with b=0
+        if abs(fit[best, -1]) < max(LEAST_STEP, _SIGMAS * errors[best, -1]):
+            break
+        starts.append(places[best])
+    starts.sort()
+
+    [fit], [errors], _ = fit_with(np.c_[nuisance, runs[starts].T, time][None], levels)
+    drift = fit[-1] * (abs(fit[-1]) > max(LEAST_DRIFT, _SIGMAS * errors[-1]))
+    [fit], _, _ = fit_with(np.c_[nuisance, runs[starts].T][None], levels - drift * time)
+    steps = fit[nuisance.shape[1] :]
+    log_gains = steps @ runs[starts] + drift * time
+    residual = levels - log_gains - nuisance @ fit[: nuisance.shape[1]]
+
+    findings = []
+    for start, step in zip(starts, steps, strict=True):
+        later = runs[start] > 0
+        if not (gradients.b0[later].any() and gradients.b0[~later].any()):  # else they show that it is a gain
+            _check_one_shell(samples, gradients, keep, later, log_gains)
+        first = np.flatnonzero(keep)[start]
+        fault = f"From volume {first} on, the scan is {np.exp(step):.2f} times as bright, as runs of unlike gain are."
+        findings.append(Finding(fault, "The gain was divided out."))
+    if drift:
+        fault = f"The signal's intensity drifts by {np.expm1(drift):+.0%} over the scan."
+        findings.append(Finding(fault, "The drift was divided out."))
+    for side in (residual > _SHELL_STEP, residual < -_SHELL_STEP):
+        if side.any():
+            _check_one_shell(
+                samples, gradients, keep, side & (np.abs(residual - np.median(residual[side])) < _SHELL_STEP), levels
+            )
+    # Stretching spreads the signal over more voxels, unless the scanner has made up for that.
+    spread = -stretch * (fit[nuisance.shape[1] - shells.shape[1] - 1] < -0.5)
+    return np.exp(log_gains + spread), findings
+
+
+def unlike_b0s(scan: Scan, keep: np.ndarray) -> list[Finding]:
+    """`keep` flags the scan's volumes among the file's."""
+    b0, numbers = (
+        scan.signal[:: len(scan.signal) // 20_000 + 1, scan.gradients.b0],
+        np.flatnonzero(keep)[scan.gradients.b0],
+    )
+    tissue, fluid = np.quantile(b0, [0.3, 0.98], axis=0)
+    contrast = np.log(np.maximum(fluid, 1e-30) / np.maximum(tissue, 1e-30))
+    unlike = np.abs(contrast - contrast[np.abs(contrast - contrast[:, None]).sum(axis=0).argmin()])
+    if unlike.max() < UNLIKE_CONTRAST or tissue.min() <= 0:
+        return []
+    named = name_volumes(np.isin(range(len(keep)), numbers[unlike >= UNLIKE_CONTRAST]))
+    return [
+        Finding(
+            f"The b=0 volumes differ in contrast, {named} by {np.expm1(unlike.max()):.0%}, as those of runs with "
+            "unlike echo times do. No gain mends that, so densities and diffusivities may be biased: "
+            "process each run alone."
+        )
+    ]
+
+
+def _levels(head: np.ndarray, gradients: Gradients) -> np.ndarray:
+    """(N,) log brightness against the volume's shell, where that varies least with direction."""
+    logs = np.log(np.maximum(head[:, :: head.shape[1] // 4000 + 1], 1e-3 * np.abs(head).mean() + 1e-30))
+    levels = np.zeros(len(gradients))
+    for shell in np.flatnonzero(gradients.counts):
+        members = gradients.shell == shell
+        ratios = logs[members] - logs[members].mean(axis=0)
+        variation = np.abs(ratios - np.median(ratios, axis=1, keepdims=True)).mean(axis=0)
+        levels[members] = np.median(ratios[:, variation <= np.median(variation)], axis=1)
+    return levels
+
+
+def _by_direction(levels: np.ndarray, gradients: Gradients) -> np.ndarray:
+    """(N, 8) terms of degree 1 and 2 in the gradient, each as large as the levels' jumps suggest that it may be."""
+    weighted = ~gradients.b0
+    size = np.clip(np.median(np.abs(np.diff(levels[weighted]))), *_BY_DIRECTION)
+    terms = np.c_[gradients.directions, np.sqrt(2) * sh.basis(gradients.directions, 2)[:, 1:]]
+    return np.asarray(size * terms * weighted[:, None])
+
+
+def _robust_fit(designs: np.ndarray, values: np.ndarray, penalised: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Fit (N,) values with each of (K, N, p) designs: the coefficients, their standard errors, and the (K,) costs.
+
+    The first `penalised` coefficients have a prior variance of 1.
+    """
+    count, size = designs.shape[1:]
+    weights, scale = np.ones(designs.shape[:2]), np.full((len(designs), 1), 0.2)
+    prior = np.diag(np.arange(size) < penalised)
+    for _ in range(8):
+        weighted = designs.mT * weights[:, None]
+        inverse = np.linalg.inv(weighted @ designs + prior * (scale[..., None] / 3) ** 2 + 1e-7 * np.eye(size))
+        fit = inverse @ (weighted @ values)[..., None]
+        misfit = np.abs(values - (designs @ fit)[..., 0])
+        # A fit of p terms can pass through p values, so the scatter is read from the rest.
+        scatter = 1.4826 * np.median(np.sort(misfit, axis=1)[:, min(size // 2, count - 1) :], axis=1, keepdims=True)
+        scale = np.maximum(scale / 2, 3 * np.maximum(scatter, _LEAST_SCATTER))
+        weights = 1 / (1 + (misfit / scale) ** 2) ** 2
+    errors = np.maximum(scatter, _LEAST_SCATTER) * np.sqrt(np.diagonal(inverse, axis1=1, axis2=2))
+    return (
+        fit[..., 0],
+        errors,
+        np.log1p((misfit / 0.02) ** 2).sum(axis=1) + (fit[:, :penalised] ** 2).sum(axis=(1, 2)) / 4,
+    )
+
+
+def _check_one_shell(
+    samples: Samples, gradients: Gradients, keep: np.ndarray, group: np.ndarray, levels: np.ndarray
+) -> None:
+    """Refuse a shell in which a group of volumes differs from the rest as another b-value does, and not as a gain.
+
+    A gain scales the air's noise as it does the head, and every tissue alike.
+    """
+    for shell in np.flatnonzero(gradients.counts[1:]) + 1:
+        members = gradients.shell == shell
+        one, other = members & group, members & ~group
+        if min(one.sum(), other.sum()) < max(_SHORTEST_RUN, members.sum() / 8):
+            continue
+        step = np.median(levels[one]) - np.median(levels[other])
+        if abs(step) < _SHELL_STEP:
+            continue
+        b0, first, second = (samples.head[flags].mean(axis=0).clip(1e-30) for flags in (gradients.b0, one, other))
+        ratio, decay = np.log(first / second), np.log(b0 / np.sqrt(first * second))
+        slow, fast = np.quantile(decay, [0.25, 0.75])
+        # Were it all b, the log of their ratio would grow in step with the decay.
+        by_tissue = (np.median(ratio[decay >= fast]) - np.median(ratio[decay <= slow])) / step
+        expected = (np.median(decay[decay >= fast]) - np.median(decay[decay <= slow])) / np.median(decay)
+        air = [np.quantile(samples.air[flags].mean(axis=0), 0.25) if samples.air.size else 0 for flags in (one, other)]
+        if by_tissue > 0.5 * expected or (min(air) > 0 and np.log(air[0] / air[1]) / step < 0.5):
+            raise InputError(
+                f"its table lists {members.sum()} volumes as one shell, at b={gradients.shells[shell]:.0f}, but they "
+                f"look like two: the brain is {np.exp(step):.2f} times as bright in {name_volumes(in_file(one, keep))} "
+                "as in the rest, and no gain explains it. Give the scan's true b-values; if the lengths of its vectors "
+                "encode them, use --vector-lengths=scale-b."
+            )

@@ -1,0 +1,191 @@
+"""Lost and corrupt samples: slices that disagree with their prediction, and voxels that were zeroed.
+
+Slices are judged as they were acquired, before any resampling has mixed them. A lesion is in every volume, and so in
+the prediction too.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from kqfold.data.scan import Scan
+from kqfold.preprocess.prediction import impute, precision, residuals
+from kqfold.preprocess.spikes import find_spikes
+
+# A slice's mean is an outlier if it is this share from its prediction, and far beyond the spread over volumes.
+MEAN_ERROR, MEAN_SPREADS = 0.15, 5.0
+# So is its pattern, at this many times the usual RMS error and this share of the signal.
+RMS_RATIO, RMS_ERROR = 2.2, 0.12
+LONE_B0_LOSS = 0.22  # of a slice of the only b=0 volume, against the slices around it
+
+_COHERENT = 0.7  # anisotropy moves a slice's mean by less than this share of its usual RMS error
+_SUSPECT = 1.25  # times the usual RMS error
+_SAMPLE = 60_000  # voxels
+_MIN_SLICE, _MIN_SHARE = 40, 0.08  # voxels in a slice that is judged, and their share of the largest's
+_ROUNDS = 8
+_ZERO_SIGMAS = 3.0  # a zero is a lost sample where the others stand this far above their noise
+_BLANK = 0.8  # of a slice's voxels: with more zeros it is lost whole
+_MIN_ZEROS = 20  # in a volume. Fewer come of rounding, or of clipping after interpolation
+_MAD = 1.4826  # standard deviations in a median absolute deviation
+
+
+@dataclass(frozen=True, eq=False)
+class Outliers:
+    error: np.ndarray  # (slices, N) each slice's mean over its prediction, less 1; NaN where it was not judged
+    slices: np.ndarray  # (slices, N) those that are lost
+    share: np.ndarray  # (N,) of each volume's judged voxels, the share in lost slices
+    zeros: dict[int, np.ndarray]  # by volume, the (Z, 3) indices of voxels that were zeroed
+
+    @property
+    def volumes(self) -> np.ndarray:
+        """(N,) those that have lost any sample."""
+        return np.asarray(self.slices.any(axis=0) | np.isin(np.arange(len(self.share)), list(self.zeros)))
+
+    def grossest(self, loss: float) -> "Outliers":
+        """Only the zeros, and the slices that have lost this share of their signal. No movement explains those."""
+        slices = self.slices & (self.error < -loss)
+        return replace(self, slices=slices, share=self.share * slices.sum(axis=0) / self.slices.sum(axis=0).clip(1))
+
+    def lost(self, volume: int, shape: tuple[int, ...], axis: int) -> np.ndarray:
+        """(X, Y, Z) a volume's lost voxels, as it was acquired."""
+        flags = np.zeros(shape, bool)
+        np.moveaxis(flags, axis, 0)[self.slices[:, volume]] = True
+        if volume in self.zeros:
+            flags[tuple(self.zeros[volume].T)] = True
+        return flags
+
+
+def find_outliers(scan: Scan, transforms: np.ndarray | None = None, gains: np.ndarray | None = None) -> Outliers:
+    """From an uncorrected scan, with its (N, 4, 4) `Motion.transforms` and (N,) gains."""
+    gradients, count = scan.gradients, scan.mask.shape[scan.grid.slice_axis]
+    gains = np.ones(len(gradients)) if gains is None else gains
+    is_moved = transforms is not None and bool((transforms != np.eye(4)).any())
+    values, slices = _samples(scan, transforms if is_moved else None)
+    values /= gains.astype(np.float32)
+    error, lost = np.full((count, len(gradients)), np.nan), np.zeros((count, len(gradients)), bool)
+    # Zeros in part of a slice are found one by one, and the rest of it is judged without them.
+    if (is_zero := values == 0).any():
+        is_blank = _by_slice(slices, is_zero, count) > _BLANK * _by_slice(slices, None, count)
+        slices = np.where(is_zero & ~is_blank[slices, np.arange(len(gradients))], -1, slices)
+    sizes = _by_slice(slices, None, count)
+    judged = sizes >= max(_MIN_SLICE, _MIN_SHARE * sizes.max())
+    suspects = lost.copy()
+    zeros: dict[int, np.ndarray] = {}
+    for shell in np.flatnonzero(gradients.counts):
+        members = np.flatnonzero(gradients.shell == shell)
+        if len(members) == 1:
+            error[:, members], lost[:, members] = _lone_b0(values, slices, int(members[0]), judged)
+            suspects[:, members] = True
+            continue
+        own = np.ascontiguousarray(values[:, members])
+        inverse = precision(own, gradients.directions[members], gradients.shells[shell])
+        error[:, members], lost[:, members], suspects[:, members] = _judge(
+            own, slices[:, members], judged[:, members], inverse, is_moved
+        )
+        noise = _MAD * np.median(np.abs(residuals(own[:: len(own) // 2000 + 1], inverse)))
+        zeros |= _zeroed(scan, members, _ZERO_SIGMAS * noise * gains[members].max())
+    lost = (lost | find_spikes(scan, suspects & judged & ~lost)) & judged
+    zeros = {index: voxels[~lost[voxels[:, scan.grid.slice_axis], index]] for index, voxels in zeros.items()}
+    share = (sizes * lost).sum(axis=0) / np.maximum((sizes * judged).sum(axis=0), 1)
+    return Outliers(
+        np.where(judged, error, np.nan), lost, share, {i: v for i, v in zeros.items() if len(v) >= _MIN_ZEROS}
+    )
+
+
+def _samples(scan: Scan, transforms: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """(P, N) values at some points of the brain, each from one acquired slice, and that slice; -1 outside the mask."""
+    axis, shape = scan.grid.slice_axis, np.array(scan.mask.shape)
+    region = scan.mask if transforms is None else ndimage.binary_erosion(scan.mask, border_value=1)
+    rows = np.flatnonzero(region[scan.mask] & scan.signal.any(axis=1))
+    rows = np.sort(np.random.default_rng(0).permutation(rows)[:_SAMPLE])
+    voxels = np.argwhere(scan.mask)[rows]
+    if transforms is None:
+        return scan.signal[rows], np.repeat(voxels[:, axis, None], len(scan.gradients), axis=1)
+    values, slices = np.zeros((len(transforms), len(rows)), np.float32), np.zeros((len(transforms), len(rows)), int)
+    for index, transform in enumerate(transforms):
+        places = transform[:3, :3] @ voxels.T + transform[:3, 3:]
+        places[axis] = places[axis].round()
+        volume = np.full(scan.mask.shape, np.nan, np.float32)
+        volume[scan.mask] = scan.signal[:, index]
+        values[index] = ndimage.map_coordinates(volume, places, order=1, mode="nearest")
+        inside = ((places > -0.5) & (places < shape[:, None] - 0.5)).all(axis=0) & np.isfinite(values[index])
+        slices[index] = np.where(inside, places[axis], -1)
+    return np.ascontiguousarray(np.nan_to_num(values.T)), slices.T
+
+
+def _by_slice(slices: np.ndarray, values: np.ndarray | None, count: int) -> np.ndarray:
+    """(count, n) sums of (P, n) values in each slice of each volume, or with None the samples there."""
+    volumes = slices.shape[1]
+    bins = ((slices + 1) * volumes + np.arange(volumes)).ravel()
+    sums = np.bincount(bins, None if values is None else values.ravel(), (count + 1) * volumes)
+    return sums.reshape(-1, volumes)[1:]
+
+
+def _judge(
+    values: np.ndarray, slices: np.ndarray, judged: np.ndarray, inverse: np.ndarray, is_moved: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One shell's (slices, n) errors, lost slices, and those worth a search for spikes.
+
+    A bad slice spoils the others' predictions, so the worst go first.
+    """
+    count, volumes = judged.shape
+    sizes, lost = np.maximum(_by_slice(slices, None, count), 1), np.zeros(judged.shape, bool)
+    spread = np.diag(inverse) ** -0.5  # a direction with no near neighbour is predicted less well
+    spread /= np.median(spread)
+    for _ in range(_ROUNDS):
+        filled, unknown = values.copy(), slices < 0
+        if lost.any():
+            unknown |= lost[slices, np.arange(volumes)]
+        impute(filled, unknown, inverse)
+        predicted = filled - residuals(filled, inverse)
+        level = np.maximum(_by_slice(slices, predicted, count), 1e-30)
+        error = _by_slice(slices, values - predicted, count) / level
+        rms = np.sqrt(_by_slice(slices, (values - predicted) ** 2, count) * sizes) / level / spread
+        usual_rms, usual_error = (_typical(each, judged & ~lost) for each in (rms, np.abs(error)))
+        if volumes < 4 and judged.any():  # too few to show a spread of their own
+            usual_rms, usual_error = np.full((count, 1), np.median(rms[judged])), np.zeros((count, 1))
+        limit = np.maximum(MEAN_ERROR, np.maximum(_COHERENT * usual_rms, MEAN_SPREADS * usual_error)) * spread.clip(1)
+        # Signal is lost far more often than gained, and of two volumes that differ the darker is at fault.
+        score = np.maximum(-error, error / 2 * (volumes > 2)) / np.minimum(limit, 0.6)
+        least_rms = RMS_ERROR * (1 + 2 * is_moved)  # the nearest slice to a point may be half a voxel from it
+        score = np.maximum(score, rms / np.maximum(RMS_RATIO * usual_rms, least_rms) * (volumes > 2)) * judged
+        fresh = np.where(lost, 0, score)
+        found = (score > 1) & (lost | (fresh >= 0.8 * fresh.max(axis=1, keepdims=True)))
+        found &= np.argsort(np.argsort(-score, axis=1), axis=1) < max(volumes // 2, volumes - 6)
+        if (found == lost).all():
+            break
+        lost = found
+    return error, lost, rms > _SUSPECT * usual_rms
+
+
+def _typical(values: np.ndarray, sound: np.ndarray) -> np.ndarray:
+    """(slices, 1) the median over the sound volumes. Where many are spoilt, the slices around say what is usual."""
+    own = np.ma.median(np.ma.array(values, mask=~sound), axis=1).filled(np.nan)
+    known = np.isfinite(own)
+    own[known] = np.minimum(own[known], 1.5 * ndimage.median_filter(own[known], 7, mode="nearest"))
+    return np.asarray(np.nan_to_num(own, nan=np.inf)[:, None])
+
+
+def _lone_b0(values: np.ndarray, slices: np.ndarray, index: int, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Tissue's diffusivity hardly changes from slice to slice, so the weighted volumes say how bright b=0 should be."""
+    others = np.delete(np.where(slices >= 0, values, np.nan), index, axis=1)[:, :32]
+    upper = np.sort(np.nan_to_num(others), axis=1)[:, 2 * others.shape[1] // 3]  # which their own losses leave alone
+    ratios, rows = values[:, index] / np.maximum(upper, 1e-30), np.flatnonzero(judged[:, index])
+    error = np.zeros((len(judged), 1))
+    if len(rows) >= 5:
+        # Fluid raises the ratio, so its lower quartile is tissue's.
+        tissue = np.array([np.quantile(ratios[slices[:, index] == row], 0.35) for row in rows])
+        around = np.minimum(ndimage.grey_closing(tissue, 5, mode="mirror"), 1.15 * np.quantile(tissue, 0.7))
+        error[rows, 0] = tissue / np.maximum(around, 1e-30) - 1
+    return error, error < -LONE_B0_LOSS
+
+
+def _zeroed(scan: Scan, members: np.ndarray, least: float) -> dict[int, np.ndarray]:
+    """By volume, the voxels that are exactly zero where the rest of the shell is over `least`."""
+    rows = np.flatnonzero(~scan.signal.all(axis=1))
+    signal = scan.signal[rows][:, members]
+    is_zero = signal == 0
+    is_zero &= (signal.sum(axis=1) > least * np.maximum((~is_zero).sum(axis=1), 1))[:, None]
+    voxels = np.argwhere(scan.mask)[rows] if is_zero.any() else np.empty((0, 3), int)
+    return {int(index): voxels[flags] for index, flags in zip(members, is_zero.T, strict=True) if flags.any()}
