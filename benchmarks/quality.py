@@ -169,13 +169,12 @@ def repeats(folder: Path, scans: list[Path]) -> None:
     for name, (before, after) in zip(
         ("FODs' angular correlation", "FA's correlation"), scores.transpose(2, 0, 1), strict=True
     ):
-        print(
-            f"{name}: {before.mean():.3f} uncorrected, {after.mean():.3f} corrected; higher in {(after > before).sum()} of {len(after)} pairs"
-        )
+        higher = f"higher in {(after > before).sum()} of {len(after)} pairs"
+        print(f"{name}: {before.mean():.3f} uncorrected, {after.mean():.3f} corrected; {higher}")
 
 
 def callosum(folder: Path, dwi: Path, index: int) -> None:
-    """Second peaks in the callosal body: within 8 mm of the midline, where the corrected scan's tensors run across it."""
+    """Second peaks in the callosal body: within 8 mm of the midline, where the corrected tensors run across it."""
     scan = load_scan(ScanFiles(dwi=dwi)).scan
     tensors, voxels = fit_tensors(scan.signal, scan.gradients), np.argwhere(scan.mask)
     across = (fractional_anisotropy(tensors) > 0.5) & (np.abs(principal_directions(tensors)[:, 0]) > 0.85)

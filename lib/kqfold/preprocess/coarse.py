@@ -67,4 +67,5 @@ class CoarseGrid:
     def smoothing(self, mm: float) -> Sequence[np.ndarray]:
         """The `separable` filters of a Gaussian with this standard deviation. Slices far apart are not mixed."""
         sigmas = mm / self.spacing * (self.spacing <= NEIGHBOUR_MM)
+        sigmas = np.minimum(sigmas, [len(places) / 10 for places in self.places])  # or a slab would be left no detail
         return [gaussian(len(places), sigma) for places, sigma in zip(self.places, sigmas, strict=True)]

@@ -46,7 +46,9 @@ def estimate_gains(
         design = np.c_[nuisance, time, runs[starts].T]
         fit, errors, cost = fit_with(np.array([np.c_[design, runs[k]] for k in places]), levels)
         best = np.argmin(cost - 0.01 * gradients.b0[places])  # a run usually starts with b=0
-        if abs(fit[best, -1]) < max(LEAST_STEP, _SIGMAS * errors[best, -1]):
+        # A step and a drift that cancel can fit anything, so the step must show without the drift too.
+        alone = fit_with(np.c_[nuisance, runs[[*starts, places[best]]].T][None], levels)[0][0, -1]
+        if abs(fit[best, -1]) < max(LEAST_STEP, _SIGMAS * errors[best, -1]) or alone / fit[best, -1] < 0.5:
             break
         starts.append(places[best])
     starts.sort()
@@ -113,11 +115,11 @@ def _levels(head: np.ndarray, gradients: Gradients) -> np.ndarray:
 
 
 def _by_direction(levels: np.ndarray, gradients: Gradients) -> np.ndarray:
-    """(N, 8) terms of degree 1 and 2 in the gradient, each as large as the levels' jumps suggest that it may be."""
-    weighted = ~gradients.b0
-    size = np.clip(np.median(np.abs(np.diff(levels[weighted]))), *_BY_DIRECTION)
+    """(N, 8 for each shell) terms of degree 1 and 2 in the gradient, as large as the levels' jumps suggest."""
     terms = np.c_[gradients.directions, np.sqrt(2) * sh.basis(gradients.directions, 2)[:, 1:]]
-    return np.asarray(size * terms * weighted[:, None])
+    shells = (gradients.shell == shell for shell in range(1, len(gradients.shells)))
+    sizes = [members * np.clip(np.median(np.abs(np.diff(levels[members]))), *_BY_DIRECTION) for members in shells]
+    return np.hstack([size[:, None] * terms for size in sizes])
 
 
 def _robust_fit(designs: np.ndarray, values: np.ndarray, penalised: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -134,9 +136,11 @@ def _robust_fit(designs: np.ndarray, values: np.ndarray, penalised: int) -> tupl
         fit = inverse @ (weighted @ values)[..., None]
         misfit = np.abs(values - (designs @ fit)[..., 0])
         # A fit of p terms can pass through p values, so the scatter is read from the rest.
-        scatter = 1.4826 * np.median(np.sort(misfit, axis=1)[:, min(size // 2, count - 1) :], axis=1, keepdims=True)
+        scatter = 1.4826 * np.median(np.sort(misfit, axis=1)[:, min(size // 2, count // 2) :], axis=1, keepdims=True)
         scale = np.maximum(scale / 2, 3 * np.maximum(scatter, _LEAST_SCATTER))
         weights = 1 / (1 + (misfit / scale) ** 2) ** 2
+    freedom = weights.sum(axis=1) - np.trace(inverse @ weighted @ designs, axis1=1, axis2=2)
+    scatter = np.maximum(scatter, np.sqrt((weights * misfit**2).sum(axis=1) / freedom.clip(1))[:, None])
     errors = np.maximum(scatter, _LEAST_SCATTER) * np.sqrt(np.diagonal(inverse, axis1=1, axis2=2))
     return (
         fit[..., 0],

@@ -84,16 +84,14 @@ def estimate_motion(
     is_out = (registration.distance(poses, np.eye(4)) > _WORTH_MOVING * voxel) & (improvement > _CLEARLY_BETTER)
 
     poses, head = _split_eddy_currents(poses, gradients)
-    before = None
+    offset, before = np.eye(4), None
     for members in shells:
         some = members[:: -(-len(members) // _MEAN_VOLUMES)]
         mean = registration.mean([volumes[index] for index in some], poses[some])
-        if before is None:
-            offset = np.eye(4)
-        else:
+        if before is not None:
             step, gain = registration.align_contrasts(before, mean)
-            if registration.distance(step, np.eye(4)) > _BETWEEN_SHELLS_MM and gain > _EDGES_BETTER:
-                offset, is_out[members] = step @ offset, True
+            is_out[members] |= gain > _EDGES_BETTER and registration.distance(step, np.eye(4)) > _BETWEEN_SHELLS_MM
+            offset = step @ offset
             poses[members], head[members] = poses[members] @ offset, head[members] @ offset
         before = mean
     back = np.linalg.inv(_reference(head, gradients, registration))

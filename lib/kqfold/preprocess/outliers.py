@@ -20,6 +20,8 @@ RMS_RATIO, RMS_ERROR = 2.2, 0.12
 LONE_B0_LOSS = 0.22  # of a slice of the only b=0 volume, against the slices around it
 
 _COHERENT = 0.7  # anisotropy moves a slice's mean by less than this share of its usual RMS error
+_BY_DIRECTION = 0.05  # the most that is put down to a volume's direction
+_FEW, _CAUTION = (6, 10), (1.6, 1.0)  # few directions predict each other poorly, so their limits are wider
 _SUSPECT = 1.25  # times the usual RMS error
 _SAMPLE = 60_000  # voxels
 _MIN_SLICE, _MIN_SHARE = 40, 0.08  # voxels in a slice that is judged, and their share of the largest's
@@ -81,7 +83,7 @@ def find_outliers(scan: Scan, transforms: np.ndarray | None = None, gains: np.nd
         own = np.ascontiguousarray(values[:, members])
         inverse = precision(own, gradients.directions[members], gradients.shells[shell])
         error[:, members], lost[:, members], suspects[:, members] = _judge(
-            own, slices[:, members], judged[:, members], inverse, is_moved
+            own, slices[:, members], judged[:, members], inverse, is_moved, shell > 0
         )
         noise = _MAD * np.median(np.abs(residuals(own[:: len(own) // 2000 + 1], inverse)))
         zeros |= _zeroed(scan, members, _ZERO_SIGMAS * noise * gains[members].max())
@@ -123,7 +125,7 @@ def _by_slice(slices: np.ndarray, values: np.ndarray | None, count: int) -> np.n
 
 
 def _judge(
-    values: np.ndarray, slices: np.ndarray, judged: np.ndarray, inverse: np.ndarray, is_moved: bool
+    values: np.ndarray, slices: np.ndarray, judged: np.ndarray, inverse: np.ndarray, is_moved: bool, is_weighted: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One shell's (slices, n) errors, lost slices, and those worth a search for spikes.
 
@@ -146,10 +148,15 @@ def _judge(
         if volumes < 4 and judged.any():  # too few to show a spread of their own
             usual_rms, usual_error = np.full((count, 1), np.median(rms[judged])), np.zeros((count, 1))
         limit = np.maximum(MEAN_ERROR, np.maximum(_COHERENT * usual_rms, MEAN_SPREADS * usual_error)) * spread.clip(1)
+        # Brightness depends a little on direction, and that is no slice's fault.
+        own = error - np.ma.median(np.ma.array(error, mask=~judged), axis=0).filled(0).clip(
+            -_BY_DIRECTION, _BY_DIRECTION
+        )
         # Signal is lost far more often than gained, and of two volumes that differ the darker is at fault.
-        score = np.maximum(-error, error / 2 * (volumes > 2)) / np.minimum(limit, 0.6)
+        score = np.maximum(-own, own / 2 * (volumes > 2)) / np.minimum(limit, 0.6)
         least_rms = RMS_ERROR * (1 + 2 * is_moved)  # the nearest slice to a point may be half a voxel from it
         score = np.maximum(score, rms / np.maximum(RMS_RATIO * usual_rms, least_rms) * (volumes > 2)) * judged
+        score /= np.interp(volumes, _FEW, _CAUTION) if is_weighted else 1
         fresh = np.where(lost, 0, score)
         found = (score > 1) & (lost | (fresh >= 0.8 * fresh.max(axis=1, keepdims=True)))
         found &= np.argsort(np.argsort(-score, axis=1), axis=1) < max(volumes // 2, volumes - 6)

@@ -21,9 +21,12 @@ RADIUS_MM = 50.0  # a typical voxel's distance from the centre, which puts turns
 # Each level of a search: its smoothing in mm, its points, and for a shell its most Gauss-Newton steps.
 _SHELL_LEVELS = ((7.0, 1500, 8), (3.5, 2500, 8), (1.5, 10_000, 8))
 _CONTRAST_LEVELS = ((6.0, 2000), (3.0, 3000), (1.0, 10_000))
+_KEPT = 0.05  # the least that a level's poses must improve some volume at the next
+_LEAST_SEEN = 0.3  # of the points: poses under which the volumes share fewer have run away
 _SETTLED = 0.02  # of a level's smoothing: a smaller step ends it
 _SHADING_MM = 5.0  # broader shading is divided out: a coil's stays still while the head moves
 _FLOOR = 0.3  # of the brain's level, added to the local one so that the air's noise is not magnified
+_RIM = 4  # coarse voxels at the brain's edge, where b=0 and weighted images show different edges
 _STEP_MM = 0.25  # of finite differences
 
 
@@ -41,11 +44,13 @@ class Registration:
         self.grid, self.mask = grid, mask
         self.to_voxels = np.diag([*1 / grid.spacing, 1])
         self.to_voxels[:3, 3] = np.argwhere(mask).mean(axis=0)
-        # The brain's outline says most of its pose. But where one mask has cut it out of every volume, that stays still.
+        # The brain's outline says most of its pose. Where one mask was cut out of every volume, that edge stays still.
         self.support = ~ndimage.binary_opening(~support, border_value=1) | mask
         clear = ndimage.binary_erosion(self.support, iterations=2, border_value=1)
-        self.inner = self._points(ndimage.binary_erosion(mask, iterations=2))
+        within = ndimage.binary_erosion(np.ones_like(mask), iterations=2)
+        self.inner = self._points(ndimage.binary_erosion(mask, iterations=_RIM, border_value=1) & within)
         self.points = self._points(ndimage.binary_dilation(mask) & clear)
+        self.measured = ndimage.binary_erosion(self.support)  # clear of that edge, and of the field of view's
 
     def distance(self, poses: np.ndarray, others: np.ndarray) -> np.ndarray:
         """(...) the mean distance in mm between where two sets of (..., 4, 4) poses put the brain's points."""
@@ -72,6 +77,8 @@ class Registration:
                 continue
             points, smoothing = self.points[:size], self.grid.smoothing(mm)
             splines = [coefficients(volume, smoothing) for volume in flat]
+            if level:  # a broad level can wander in a thin or noisy scan
+                poses = poses if self._improvement(splines, poses, points, gaps).max() > _KEPT else still
             for step in range(steps):
                 values, seen = self._sampled(splines, poses, points, gaps)
                 if step < 2:
@@ -81,6 +88,7 @@ class Registration:
                     weighted = jacobian.T * weights
                     solve = np.linalg.pinv(weighted @ jacobian, rtol=1e-9, hermitian=True)[: len(family)]
                     change -= basis @ (solve @ (weighted @ (values * seen).T @ basis)).T @ family
+                change /= np.maximum(np.abs(change).max(axis=1, keepdims=True) / mm, 1)  # as far as the slopes hold
                 poses = poses @ _pose(change) if directions is not None else rigid_part(poses @ _pose(change))
                 if np.abs(change).max() < _SETTLED * mm:
                     break
@@ -112,7 +120,7 @@ class Registration:
             score = self._edge_agreement(images, mm, points)
             # A broad level can wander where the next would not have.
             start = min(found, np.zeros(6), key=score)
-            best = minimize(score, start, method="L-BFGS-B", options={"eps": 0.02 * mm, "ftol": 1e-3 * mm})
+            best = minimize(score, start, method="L-BFGS-B", options={"eps": 0.02 * mm, "ftol": 1e-4 * mm**2})
             found = best.x
         return _rigid(found), float(best.fun / min(score(np.zeros(6)), -1e-9) - 1)
 
@@ -156,16 +164,16 @@ class Registration:
     def _sampled(
         self, splines: Sequence[np.ndarray], poses: np.ndarray, points: np.ndarray, gaps: Sequence[np.ndarray | None]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """(n, P) values, and (P,) the points in every volume's field of view. A gap takes the others' mean."""
+        """(n, P) values, and (P,) the points that every volume measured. A gap takes the others' mean."""
         transforms = self.to_voxels @ poses
         values = np.array([sample(*pair, points) for pair in zip(splines, transforms, strict=True)])
         places = transforms[:, :3, :3].astype("f4") @ points.T.astype("f4") + transforms[:, :3, 3:].astype("f4")
+        voxels = np.ravel_multi_index(tuple(np.rint(places).astype(np.int32).swapaxes(0, 1)), self.mask.shape, "clip")
         for index, gap in enumerate(gaps):
             if gap is not None:
-                inside = ndimage.map_coordinates(gap, places[index], order=0, mode="nearest")
+                inside = gap.ravel()[voxels[index]]
                 values[index, inside] = np.delete(values[:, inside], index, axis=0).mean(axis=0)
-        seen = (places.min(axis=0).T >= 0.5) & (np.array(self.mask.shape) - 1.5 >= places.max(axis=0).T)
-        return values, seen.all(axis=1)
+        return values, self.measured.ravel()[voxels].all(axis=0)
 
     def _jacobian(
         self,
@@ -192,6 +200,8 @@ class Registration:
         (before, _), (after, seen) = (
             self._sampled(splines, each, points, gaps) for each in (np.broadcast_to(np.eye(4), poses.shape), poses)
         )
+        if seen.mean() < _LEAST_SEEN:
+            return np.zeros(len(poses))
         before, after = ((values - values.mean(axis=0)) ** 2 for values in (before, after))
         spread = np.minimum(before.mean(axis=0), after.mean(axis=0))
         weights = seen / (spread + np.median(spread) + 1e-12)
