@@ -223,3 +223,16 @@ def test_mrtrix3_reads_what_is_written(tmp_path, mrtrix):
     )
     subprocess.run(["mrconvert", "a.nii.gz", "b.nii", "-strides", "1,2,3", "-quiet"], cwd=tmp_path, check=True)
     np.testing.assert_array_equal(nib.load(tmp_path / "b.nii").get_fdata(), array)
+
+
+@pytest.mark.parametrize(("factor", "code"), [(1e-3, 1), (1e3, 3), (1e3, 0), (1, 1)])
+def test_header_units_stated_lost_or_misstated(saved, assert_clean, factor, code):
+    affine = np.diag([factor, factor, factor, 1]) @ saved.affine
+    assert_clean(saved.but(affine=affine, header={"xyzt_units": code + 8}).read())
+
+
+@pytest.mark.parametrize("kind", [nib.Nifti1Image, nib.Nifti2Image])
+@pytest.mark.parametrize(("made", "named"), [("scan.nii", "scan.nii.gz"), ("scan.nii.gz", "scan.nii")])
+def test_an_image_packed_otherwise_than_its_name_says(saved, assert_clean, kind, made, named):
+    files = saved.but(kind=kind, names=(made, "scan.bval", "scan.bvec")).write()
+    assert_clean(read_scan(files.model_copy(update={"dwi": files.dwi.rename(saved.folder / named)})))

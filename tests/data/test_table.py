@@ -197,3 +197,51 @@ def test_jitter_and_order_never_change_the_shells(volumes):
     gradients = Gradients.of(nominal + jitter * (nominal > 0), np.ones((len(nominal), 3)))
     np.testing.assert_array_equal(gradients.shell, np.searchsorted(np.union1d(nominal, [0]), nominal))
     np.testing.assert_allclose(gradients.shells[gradients.shell], nominal, atol=30)
+
+
+def test_commas_and_a_tab_on_one_line(saved, assert_clean):
+    files = saved.write().found()
+    for path, rows in ((files.bval, saved.bvals[None]), (files.bvec, saved.bvecs)):
+        path.write_text("".join(typed([row], ",").replace(",", "\t", 1) for row in rows))
+    assert_clean(read_scan(files))
+
+
+@pytest.mark.parametrize(("stored", "asked"), [("a\xa0b", "a b"), ("a b", "a\xa0b"), ("Jose\u0301", "Jos\xe9")])
+def test_names_that_read_the_same(saved, assert_clean, stored, asked):
+    files = saved.but(names=(f"{stored}.nii", f"{asked}.bval", f"{stored}.bvec")).write()
+    assert_clean(read_scan(files.model_copy(update={"dwi": saved.folder / f"{asked}.nii"})))
+
+
+@pytest.mark.parametrize("stem", ["sub-1_space-ACPC_desc-preproc_dwi", "renamed"])
+def test_qsipreps_vectors_lie_along_the_voxel_axes(saved, stem):
+    """Its images are right-handed, and its .bvec lacks FSL's reversal of x. Its .b is in world axes."""
+    affine = saved.affine * [-1, 1, 1, 1]
+    world = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0) @ saved.bvecs
+    files = saved.but(affine=affine, names=[f"{stem}.{end}" for end in ("nii.gz", "bval", "bvec")]).write()
+    forms = [files.found()] * (stem != "renamed")  # with no .b, or with the .bvec named, its name tells
+    np.savetxt(saved.folder / f"{stem}.b", np.c_[world.T, saved.bvals])
+    for form in (*forms, files):
+        np.testing.assert_allclose(read_scan(form).gradients.directions, world.T, atol=1e-6)
+
+
+def test_two_tables_must_agree(saved, clean, assert_clean):
+    files = saved.write()
+    write_mrtrix(clean.gradients, saved.folder / "scan.b")
+    assert_clean(read_scan(files))
+    for bvals, signs in ((saved.bvals, [1, -1, 1]), (2 * saved.bvals, 1)):
+        write_mrtrix(Gradients.of(bvals, clean.gradients.directions * signs), saved.folder / "scan.b")
+        with pytest.raises(InputError, match=r"disagree: scan\.bvec.*scan\.b\."):
+            read_scan(files)
+    assert_clean(read_scan(files.model_copy(update={"bvec": saved.folder / "scan.bvec"})))
+
+
+def test_eddys_rotated_vectors_win_or_are_asked_about(saved, assert_clean):
+    files = saved.but(bvecs=saved.bvecs[::-1]).write()
+    np.savetxt(rotated := saved.folder / "scan.eddy_rotated_bvecs", saved.bvecs)
+    assert_clean(read_scan(files))
+    rotated = rotated.rename(saved.folder / "unwarped.eddy_rotated_bvecs")
+    with pytest.raises(InputError, match=r"unwarped\.eddy_rotated_bvecs.*--bvec"):
+        read_scan(files)
+    assert_clean(read_scan(files.model_copy(update={"bvec": rotated})))
+    (saved.folder / "unwarped.nii.gz").touch()  # so they are that image's
+    assert files.found().bvec.name == "scan.bvec"

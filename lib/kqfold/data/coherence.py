@@ -32,6 +32,10 @@ _LEAST_TILT = np.radians(8)  # anatomy alone can favour a turn of half as much
 # So another order must win by 7, or by 4.5 with a score near a whole brain's (0.17 to 0.19) and enough directions.
 _CERTAIN_Z, _MIN_SCORE = 7.0, 0.04
 _LIKELY_Z, _HIGH_SCORE, _ENOUGH_DIRECTIONS = 4.5, 0.15, 12
+# In a whole brain, of this many blocks, a right table leads every flip by 7 or more, and a turn of 20 degrees by 5.
+_WHOLE_BRAIN, _WHOLE_BRAIN_Z, _TILTED_Z = 600, 3.5, 2.0
+# There a right table explains 0.7 to 0.9, more as the attainable score rises, and shuffled vectors mostly under 0.5.
+_CLEAR_FIBRES, _MENDED, _UNRELATED = (0.12, 0.17), (0.55, 0.8), 0.47
 
 
 @dataclass(frozen=True)
@@ -42,24 +46,46 @@ class Coherence:
     scores: np.ndarray  # correlation of the tensors with the field's lack of change
     z: np.ndarray  # the lead over the table as it was read, in standard errors
     as_read: float  # its score
+    explained: float  # of the tensors' whole relation to that change, the part that the best order accounts for
     directions: int
     blocks: int
 
     @property
     def is_against_table(self) -> bool:
-        score, z = self.scores.max(), self.z[self.scores.argmax()]
-        likely = z >= _LIKELY_Z and score >= _HIGH_SCORE and self.directions >= _ENOUGH_DIRECTIONS
-        return bool(likely or (z >= _CERTAIN_Z and score >= _MIN_SCORE))
+        best = int(self.scores.argmax())
+        return bool(self.z[best] >= self._needed(best, self.scores[best]) and self.scores[best] >= _MIN_SCORE)
+
+    @property
+    def fits_no_order(self) -> bool:
+        """Whether a whole brain shows its fibres clearly, and no order of the axes lays the tensors along them."""
+        attainable = self.scores.max() / max(self.explained, 1e-9)
+        needed = np.interp(attainable, _CLEAR_FIBRES, _MENDED) if self.is_against_table else _UNRELATED
+        return bool(self.blocks >= _WHOLE_BRAIN and attainable > _CLEAR_FIBRES[0] and self.explained < needed)
 
     @property
     def unchecked(self) -> list[str]:
-        """The table's axes whose reversal would not have shown."""
-        flips = {axis: self.orders.index(ORDERS[1 + place]) for place, axis in enumerate("xyz")}
-        return [axis for axis, index in flips.items() if self.z[index] > -_LIKELY_Z]
+        """The faults of a table that would not have shown."""
+        tilted = len(ORDERS) + int(self.scores[len(ORDERS) :].argmax()) if len(self.orders) > len(ORDERS) else None
+        rivals = {f"a flipped {axis} axis": 1 + place for place, axis in enumerate("xyz")}
+        rivals |= {"vectors in the scanner's axes": tilted} if tilted else {}
+        return [name for name, index in rivals.items() if self.z[index] > -self._needed(index, self.as_read)]
+
+    def _needed(self, index: int, score: float) -> float:
+        """The lead, in standard errors, by which an order with this score wins."""
+        is_long = self.directions >= _ENOUGH_DIRECTIONS
+        if self.blocks >= _WHOLE_BRAIN:
+            return _TILTED_Z if index >= len(ORDERS) and is_long else _WHOLE_BRAIN_Z
+        return _LIKELY_Z if is_long and score >= _HIGH_SCORE else _CERTAIN_Z
 
 
 def axis_problem(coherence: Coherence | None) -> str | None:
-    """Why to refuse a table whose fibres are clearly more coherent with its axes taken otherwise."""
+    """Why to refuse a table: its fibres are clearly more coherent with its axes in another order, or in none."""
+    if coherence and coherence.fits_no_order:
+        return (
+            "the vectors do not match the volumes of the image: the tensors that they give do not lie along the "
+            "fibres, however the axes are taken. They are in another order, or belong to another scan. "
+            "Give the table that was converted with this image, or convert the scan again."
+        )
     if coherence is None or not coherence.is_against_table:
         return None
     scores, best = coherence.scores, coherence.scores.max()
@@ -123,7 +149,8 @@ def measure_coherence(scan: Scan, to_world: np.ndarray, applied: np.ndarray | No
     scale = np.linalg.norm(change) * np.linalg.norm(tensors)
     z = lead.mean(axis=0) * len(lead) ** 0.5 / (lead.std(axis=0) + 1e-12)
     as_read, *scores = evidence.sum(axis=0) / (scale + 1e-12)
-    return Coherence(orders, np.array(scores), z, as_read, int(np.sum(~scan.gradients.b0)), len(lead))
+    explained = max(scores) * scale / (np.sqrt(5) * np.linalg.norm(products.sum(axis=0)) + 1e-12)
+    return Coherence(orders, np.array(scores), z, as_read, float(explained), int(np.sum(~scan.gradients.b0)), len(lead))
 
 
 def _shapes(scan: Scan, rows: np.ndarray) -> np.ndarray:

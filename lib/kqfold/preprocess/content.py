@@ -19,6 +19,7 @@ _SMOOTHING_MM = 2.0  # so that neither noise nor a small movement makes two volu
 _NEGATIVE_SHARE = 0.4  # of the positive values' sum. Real-valued data have a few percent, and phase about as much again
 _SLOWEST_DIFFUSION = 2e-4  # mm^2/s: even fixed tissue is brighter at b=0 than this would leave it
 _NO_BRAIN = 0.35  # of the usual correlation of a volume with the rest of its shell
+_NOISE, _NOISE_CONTRAST = 0.1, 0.35  # smoothed noise is this unlike the head, and varies by this share of its mean
 _ALIKE = 0.8  # the correlation from which a volume is taken for an image of another kind
 _TRACE = 0.35  # of the usual difference between a volume and its shell's mean
 
@@ -61,7 +62,11 @@ def identify_volumes(samples: Samples, listing: Listing) -> tuple[np.ndarray, np
     weighted, b = np.median(head[main][:: main.sum() // 15 + 1], axis=0), listing.bvals[main].mean()
     is_bright = levels > np.median(levels[main]) * np.exp(_SLOWEST_DIFFUSION * min(b, 1500))
 
-    wrong, b0 = _not_b0(head, listed, is_bright, weighted)
+    everywhere = np.c_[head[:, ::4], samples.air[:, ::4]]
+    is_noise = np.abs(_correlation(everywhere, everywhere[main].mean(axis=0))) < _NOISE
+    is_noise &= everywhere.std(axis=1) < _NOISE_CONTRAST * everywhere.mean(axis=1)
+    wrong, b0 = _not_b0(head, listed & ~is_noise, is_bright, weighted)
+    wrong |= dict.fromkeys(np.flatnonzero(listed & is_noise).tolist(), "shows no brain")
     if b0 is None:
         relabel = is_bright & ~listed & ~directed  # as GE writes b=0
         misplaced = levels > 1.5 * np.median(levels[main])
@@ -70,6 +75,7 @@ def identify_volumes(samples: Samples, listing: Listing) -> tuple[np.ndarray, np
         as_b0, as_weighted = _correlation(head, b0), _correlation(head, weighted)
         relabel = ~listed & is_bright & (1 - as_b0 < 0.25 * (1 - as_weighted)) & (levels > 0.8 * np.median(b0))
         relabel &= ~directed | (listing.bvals >= 0.6 * b)  # a low shell looks much like b=0
+        relabel &= as_b0 > _correlation(head, _adc(b0, weighted))
         misplaced = relabel & directed
     if wrong and misplaced.any():
         raise InputError(
@@ -133,8 +139,9 @@ def _not_b0(
     bright = np.flatnonzero(listed & is_bright)
     likeness = np.array([_correlation(head[bright], head[index]) for index in bright]).reshape(len(bright), len(bright))
     # Row i has each volume's likeness to the ADC map that volume i would give as b=0.
-    maps = np.log(np.maximum(head[bright], 1e-30) / np.maximum(weighted, 1e-30)).clip(0, 5)
-    as_adc = np.array([_correlation(head[bright], each) for each in maps]).reshape(likeness.shape)
+    as_adc = np.array([_correlation(head[bright], each) for each in _adc(head[bright], weighted)]).reshape(
+        likeness.shape
+    )
     is_adc = ((as_adc > _ALIKE) & (1 - as_adc < 0.5 * (1 - likeness)) & (as_adc > as_adc.T)).any(axis=0)
     if is_adc.all():
         return wrong, None
@@ -168,6 +175,11 @@ def _not_weighted(shell: Samples) -> dict[int, str]:
     is_trace = (differences < _TRACE * np.quantile(differences, 0.25)) & (count > 6)
     wrong = dict.fromkeys(np.flatnonzero(is_empty).tolist(), "is blank, or noise alone")
     return wrong | dict.fromkeys(kept[is_trace].tolist(), "is the trace image, the mean of its shell")
+
+
+def _adc(b0: np.ndarray, weighted: np.ndarray) -> np.ndarray:
+    """In units of 1 / b."""
+    return np.asarray((np.log(np.maximum(b0, 1e-30)) - np.log(np.maximum(weighted, 1e-30))).clip(0, 5))
 
 
 def _correlation(rows: np.ndarray, other: np.ndarray) -> np.ndarray:

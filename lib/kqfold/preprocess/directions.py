@@ -45,10 +45,11 @@ def check_directions(scan: Scan, listing: Listing, reading: Reading) -> tuple[li
     if problem:
         cause = problem.partition(". ")[0]
         return [Finding(f"The table is used as gradient_axes says, but {cause}.")], []
-    unchecked = list("xyz") if coherence is None else coherence.unchecked
+    unchecked = ["a flipped axis"] if coherence is None else coherence.unchecked
     if unchecked and reading.gradient_axes == "check":
-        axes = f"{unchecked[0]} axis" if len(unchecked) == 1 else f"axes {', '.join(unchecked)}"
-        return findings, [f"Unchecked: this scan is too thin or too noisy to show a flip of the table's {axes}."]
+        return findings, [
+            f"Unchecked: the scan has too little clear anatomy to show {' or '.join(unchecked)} in its table."
+        ]
     return findings, []
 
 

@@ -1,7 +1,7 @@
 """Looking at a scan as it was acquired: what its volumes are, how they moved, and which samples are lost."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 
@@ -99,13 +99,15 @@ def estimate_correction(
     coarse, gradients, grid = CoarseGrid(scan.grid), scan.gradients, scan.grid
 
     def given(transforms: np.ndarray, samples: Samples) -> tuple[Correction, list[Finding]]:
-        gains, findings = estimate_gains(samples, gradients, keep, np.log(np.linalg.det(transforms)))
+        gains, findings = estimate_gains(samples, gradients, keep, realign * np.log(np.linalg.det(transforms)))
         return Correction(grid, gains, find_outliers(scan, transforms, gains), transforms), findings
 
     # Motion makes slices look like outliers, and outliers mislead the registration, so each is estimated in turn.
     still = np.tile(np.eye(4), (len(gradients), 1, 1))
     correction, findings = given(still, samples)
     known = correction.outliers.grossest(_GROSS_LOSS)
+    if known.share.max() > LOST_VOLUME:
+        return None, replace(correction, outliers=known), findings  # those volumes go first
     for _ in range(2):
         images, gaps, is_damaged = small, {}, _damage(known, scan).max() > _MISLEADS
         if is_damaged:
@@ -115,7 +117,7 @@ def estimate_correction(
             for index in np.flatnonzero(known.volumes).tolist():
                 lost = coarse.reduce(known.lost(index, grid.shape, grid.slice_axis).astype(np.float32))
                 gaps[index] = ndimage.uniform_filter(lost, 3) > _WIDE_GAP
-        motion = estimate_motion(images, scan.mask, coarse, gradients, realign, gaps)
+        motion = estimate_motion(images, scan.mask, coarse, gradients, gaps)
         transforms = motion.transforms if motion else still
         if is_damaged or (transforms != correction.transforms).any():
             correction, findings = given(
@@ -125,6 +127,8 @@ def estimate_correction(
         known = correction.outliers
         if motion is None or changed < _MISLEADS or known.share.max() > LOST_VOLUME:
             break
+    if motion and not realign:
+        return replace(motion, transforms=still), replace(correction, transforms=still), findings
     return motion, correction, findings
 
 

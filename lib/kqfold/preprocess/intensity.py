@@ -14,7 +14,8 @@ from kqfold.preprocess.findings import Finding
 from kqfold.sphere import sh
 
 # Changes of log brightness that are divided out, if they also stand this many standard errors clear of the scatter.
-LEAST_STEP, LEAST_DRIFT, _SIGMAS = 0.05, 0.04, 4.0
+LEAST_STEP, LEAST_DRIFT, _SIGMAS = 0.08, 0.04, 4.0
+LEAST_B0_STEP = 0.04  # where b=0 volumes on either side bear it out
 UNLIKE_CONTRAST = 0.1  # between b=0 volumes, in the log of fluid's brightness over tissue's
 
 _SHORTEST_RUN = 3  # volumes. Fewer that stand out are outliers
@@ -48,7 +49,8 @@ def estimate_gains(
         best = np.argmin(cost - 0.01 * gradients.b0[places])  # a run usually starts with b=0
         # A step and a drift that cancel can fit anything, so the step must show without the drift too.
         alone = fit_with(np.c_[nuisance, runs[[*starts, places[best]]].T][None], levels)[0][0, -1]
-        if abs(fit[best, -1]) < max(LEAST_STEP, _SIGMAS * errors[best, -1]) or alone / fit[best, -1] < 0.5:
+        least = LEAST_B0_STEP if _b0_on_both_sides(gradients, places[best]) else LEAST_STEP
+        if abs(fit[best, -1]) < max(least, _SIGMAS * errors[best, -1]) or alone / fit[best, -1] < 0.5:
             break
         starts.append(places[best])
     starts.sort()
@@ -62,9 +64,8 @@ def estimate_gains(
 
     findings = []
     for start, step in zip(starts, steps, strict=True):
-        later = runs[start] > 0
-        if not (gradients.b0[later].any() and gradients.b0[~later].any()):  # else they show that it is a gain
-            _check_one_shell(samples, gradients, keep, later, log_gains)
+        if not _b0_on_both_sides(gradients, start):
+            _check_one_shell(samples, gradients, keep, runs[start] > 0, log_gains)
         first = np.flatnonzero(keep)[start]
         fault = f"From volume {first} on, the scan is {np.exp(step):.2f} times as bright, as runs of unlike gain are."
         findings.append(Finding(fault, "The gain was divided out."))
@@ -100,6 +101,10 @@ def unlike_b0s(scan: Scan, keep: np.ndarray) -> list[Finding]:
             "process each run alone."
         )
     ]
+
+
+def _b0_on_both_sides(gradients: Gradients, start: int) -> bool:
+    return bool(gradients.b0[:start].any() and gradients.b0[start:].any())
 
 
 def _levels(head: np.ndarray, gradients: Gradients) -> np.ndarray:

@@ -60,10 +60,9 @@ def estimate_motion(
     mask: np.ndarray,
     coarse: CoarseGrid,
     gradients: Gradients,
-    realign: bool = True,
     gaps: Mapping[int, np.ndarray] | None = None,
 ) -> Motion | None:
-    """From the coarse volumes and the scan's own mask. None where that is too thin. Without `realign`, none moves.
+    """From the coarse volumes and the scan's own mask. None where that is too thin.
 
     `gaps` flags, by volume, coarse voxels that hold no measurement.
     """
@@ -100,7 +99,7 @@ def estimate_motion(
     to_voxels = coarse.to_full @ registration.to_voxels
     transforms = to_voxels @ poses @ np.linalg.inv(to_voxels)
     is_left = registration.distance(poses, np.eye(4)) < _NEGLIGIBLE * voxel
-    transforms[is_left | (not (realign and is_out.any()))] = np.eye(4)
+    transforms[is_left | ~is_out.any()] = np.eye(4)
     to_world = grid.affine @ to_voxels
     in_world = rigid_part(to_world @ head @ np.linalg.inv(to_world))
     return Motion(
@@ -176,11 +175,14 @@ def _robust_slope(steps: np.ndarray, jumps: np.ndarray) -> np.ndarray:
 
 
 def _reference(head: np.ndarray, gradients: Gradients, registration: Registration) -> np.ndarray:
-    """The pose to bring the volumes to: that of the first b=0 volume, unless the head kept still in another after it.
+    """The pose to bring the volumes to: the first b=0's, unless the weighted volumes next to it kept still in another.
 
     Then one volume is resampled in place of all the rest.
     """
-    first = int(gradients.b0.argmax())
-    following = np.argsort(np.abs(np.arange(len(head)) - first - 0.1), kind="stable")[1:5]  # its nearest in time
-    usual = rigid_part(np.median(head[following], axis=0))
-    return np.asarray(usual if registration.distance(head[following], usual).max() < _SAME_POSE_MM else head[first])
+    first, weighted = int(gradients.b0.argmax()), np.flatnonzero(~gradients.b0)
+    nearest = weighted[np.argsort(np.abs(weighted - first), kind="stable")[:4]]
+    usual = rigid_part(np.median(head[nearest], axis=0))
+    are_still = registration.distance(head[nearest], usual).max() < _SAME_POSE_MM
+    b0s_agree = (registration.distance(head[gradients.b0], head[first]) < _SAME_POSE_MM).sum() > 1
+    are_apart = registration.distance(head[first], usual) > 2 * _SAME_POSE_MM
+    return np.asarray(usual if are_still and not (b0s_agree and are_apart) else head[first])

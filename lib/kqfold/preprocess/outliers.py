@@ -17,9 +17,10 @@ from kqfold.preprocess.spikes import find_spikes
 MEAN_ERROR, MEAN_SPREADS = 0.15, 5.0
 # So is its pattern, at this many times the usual RMS error and this share of the signal.
 RMS_RATIO, RMS_ERROR = 2.2, 0.12
-LONE_B0_LOSS = 0.22  # of a slice of the only b=0 volume, against the slices around it
+LONE_B0_LOSS = 0.25  # of a slice of the only b=0 volume, against the slices around it
 
 _COHERENT = 0.7  # anisotropy moves a slice's mean by less than this share of its usual RMS error
+_DARK = 0.65  # of the same slice's usual mean
 _BY_DIRECTION = 0.05  # the most that is put down to a volume's direction
 _FEW, _CAUTION = (6, 10), (1.6, 1.0)  # few directions predict each other poorly, so their limits are wider
 _SUSPECT = 1.25  # times the usual RMS error
@@ -83,7 +84,7 @@ def find_outliers(scan: Scan, transforms: np.ndarray | None = None, gains: np.nd
         own = np.ascontiguousarray(values[:, members])
         inverse = precision(own, gradients.directions[members], gradients.shells[shell])
         error[:, members], lost[:, members], suspects[:, members] = _judge(
-            own, slices[:, members], judged[:, members], inverse, is_moved, shell > 0
+            own, slices[:, members], judged[:, members], inverse, is_moved, bool(shell)
         )
         noise = _MAD * np.median(np.abs(residuals(own[:: len(own) // 2000 + 1], inverse)))
         zeros |= _zeroed(scan, members, _ZERO_SIGMAS * noise * gains[members].max())
@@ -132,7 +133,9 @@ def _judge(
     A bad slice spoils the others' predictions, so the worst go first.
     """
     count, volumes = judged.shape
-    sizes, lost = np.maximum(_by_slice(slices, None, count), 1), np.zeros(judged.shape, bool)
+    sizes = np.maximum(_by_slice(slices, None, count), 1)
+    means = _by_slice(slices, values, count) / sizes
+    lost = judged & (means < _DARK * np.quantile(means, 0.6, axis=1, keepdims=True))  # a first guess
     spread = np.diag(inverse) ** -0.5  # a direction with no near neighbour is predicted less well
     spread /= np.median(spread)
     for _ in range(_ROUNDS):
@@ -177,14 +180,18 @@ def _typical(values: np.ndarray, sound: np.ndarray) -> np.ndarray:
 def _lone_b0(values: np.ndarray, slices: np.ndarray, index: int, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Tissue's diffusivity hardly changes from slice to slice, so the weighted volumes say how bright b=0 should be."""
     others = np.delete(np.where(slices >= 0, values, np.nan), index, axis=1)[:, :32]
-    upper = np.sort(np.nan_to_num(others), axis=1)[:, 2 * others.shape[1] // 3]  # which their own losses leave alone
-    ratios, rows = values[:, index] / np.maximum(upper, 1e-30), np.flatnonzero(judged[:, index])
-    error = np.zeros((len(judged), 1))
-    if len(rows) >= 5:
-        # Fluid raises the ratio, so its lower quartile is tissue's.
-        tissue = np.array([np.quantile(ratios[slices[:, index] == row], 0.35) for row in rows])
+    usual = np.median(np.nan_to_num(others), axis=1)
+    rows, error = np.flatnonzero(judged[:, index]), np.zeros((len(judged), 1))
+
+    def dip(each: np.ndarray) -> np.ndarray:
+        # Fluid raises both measures, so a low quantile is tissue's.
+        tissue = np.array([np.quantile(each[slices[:, index] == row], 0.35) for row in rows])
         around = np.minimum(ndimage.grey_closing(tissue, 5, mode="mirror"), 1.15 * np.quantile(tissue, 0.7))
-        error[rows, 0] = tissue / np.maximum(around, 1e-30) - 1
+        return np.asarray(tissue / np.maximum(around, 1e-30) - 1)
+
+    if len(rows) >= 5:
+        by_ratio = dip(values[:, index] / np.maximum(usual, 1e-30))
+        error[rows, 0] = np.maximum(by_ratio, 1.5 * dip(values[:, index]).clip(max=0))  # the slice is dim by itself too
     return error, error < -LONE_B0_LOSS
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import eval_legendre
 
-_MEAN_VARIANCE = 1e4  # against that of degree 2: nothing is assumed of a voxel's mean
+_MEAN_VARIANCE = 1e6  # against that of degree 2: nothing is assumed of a voxel's mean
 _DECAY_PER_B = 8e-5  # white matter's power in each even degree over that in the one before, for each s/mm^2
 _MAX_DECAY = 0.35
 _NOISE_RATIOS = (0.03, 0.1, 0.3, 1.0, 3.0, 30.0)  # of noise to the variance of degree 2

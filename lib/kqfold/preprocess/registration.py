@@ -80,14 +80,10 @@ class Registration:
             if level:  # a broad level can wander in a thin or noisy scan
                 poses = poses if self._improvement(splines, poses, points, gaps).max() > _KEPT else still
             for step in range(steps):
-                values, seen = self._sampled(splines, poses, points, gaps)
+                values, seen, missing = self._sampled(splines, poses, points, gaps)
                 if step < 2:
                     jacobian = self._jacobian(splines, poses, points, family, values)
-                change = np.zeros((count, 12))
-                for basis, weights in zip(subspaces, _weights(subspaces, values * seen, seen), strict=True):
-                    weighted = jacobian.T * weights
-                    solve = np.linalg.pinv(weighted @ jacobian, rtol=1e-9, hermitian=True)[: len(family)]
-                    change -= basis @ (solve @ (weighted @ (values * seen).T @ basis)).T @ family
+                change = _step(values * seen, seen, missing, jacobian, subspaces)[:, : len(family)] @ family
                 change /= np.maximum(np.abs(change).max(axis=1, keepdims=True) / mm, 1)  # as far as the slopes hold
                 poses = poses @ _pose(change) if directions is not None else rigid_part(poses @ _pose(change))
                 if np.abs(change).max() < _SETTLED * mm:
@@ -163,17 +159,16 @@ class Registration:
 
     def _sampled(
         self, splines: Sequence[np.ndarray], poses: np.ndarray, points: np.ndarray, gaps: Sequence[np.ndarray | None]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """(n, P) values, and (P,) the points that every volume measured. A gap takes the others' mean."""
+    ) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
+        """(n, P) values, (P,) the points in every volume's view, and by volume those in a gap, which take the mean."""
         transforms = self.to_voxels @ poses
         values = np.array([sample(*pair, points) for pair in zip(splines, transforms, strict=True)])
         places = transforms[:, :3, :3].astype("f4") @ points.T.astype("f4") + transforms[:, :3, 3:].astype("f4")
         voxels = np.ravel_multi_index(tuple(np.rint(places).astype(np.int32).swapaxes(0, 1)), self.mask.shape, "clip")
-        for index, gap in enumerate(gaps):
-            if gap is not None:
-                inside = gap.ravel()[voxels[index]]
-                values[index, inside] = np.delete(values[:, inside], index, axis=0).mean(axis=0)
-        return values, self.measured.ravel()[voxels].all(axis=0)
+        missing = {index: gap.ravel()[voxels[index]] for index, gap in enumerate(gaps) if gap is not None and gap.any()}
+        for index, inside in missing.items():
+            values[index, inside] = np.delete(values[:, inside], index, axis=0).mean(axis=0)
+        return values, self.measured.ravel()[voxels].all(axis=0), missing
 
     def _jacobian(
         self,
@@ -197,7 +192,7 @@ class Registration:
     def _improvement(
         self, splines: Sequence[np.ndarray], poses: np.ndarray, points: np.ndarray, gaps: Sequence[np.ndarray | None]
     ) -> np.ndarray:
-        (before, _), (after, seen) = (
+        (before, _, _), (after, seen, _) = (
             self._sampled(splines, each, points, gaps) for each in (np.broadcast_to(np.eye(4), poses.shape), poses)
         )
         if seen.mean() < _LEAST_SEEN:
@@ -223,11 +218,27 @@ def _angular_subspaces(count: int, directions: np.ndarray | None) -> list[np.nda
     return [part for part in np.split(basis, [1, model.shape[1]], axis=1)[1:] if part.size]
 
 
-def _weights(subspaces: Sequence[np.ndarray], values: np.ndarray, seen: np.ndarray) -> list[np.ndarray]:
-    """For each subspace, the (P,) precision of each point. None is trusted beyond the typical noise."""
-    variances = [np.mean((basis.T.astype("f4") @ values) ** 2, axis=0) for basis in subspaces]
-    floor = np.median(variances[-1]) + 1e-9
-    return [seen / (variance + floor) for variance in variances]
+def _step(
+    values: np.ndarray,
+    seen: np.ndarray,
+    missing: dict[int, np.ndarray],
+    jacobian: np.ndarray,
+    subspaces: Sequence[np.ndarray],
+) -> np.ndarray:
+    """(n, parameters) a Gauss-Newton step. The volumes share a Jacobian, so each subspace is solved apart."""
+
+    def solved(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        weighted = jacobian.T * weights
+        return np.asarray(-residuals @ weighted.T @ np.linalg.pinv(weighted @ jacobian, rtol=1e-9, hermitian=True))
+
+    parts = [basis.T.astype("f4") @ values for basis in subspaces]
+    variances = [np.mean(part**2, axis=0) for part in parts]
+    floor = np.median(variances[-1]) + 1e-9  # no point is trusted beyond the typical noise
+    weights = [seen / (variance + floor) for variance in variances]
+    step = np.sum([basis @ solved(*pair) for basis, *pair in zip(subspaces, parts, weights, strict=True)], axis=0)
+    for index, inside in missing.items():
+        step[index] = solved(values[index] - values.mean(axis=0), weights[0] * ~inside)
+    return np.asarray(step)
 
 
 def _pose(parameters: np.ndarray) -> np.ndarray:

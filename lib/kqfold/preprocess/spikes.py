@@ -9,6 +9,7 @@ LEAST_AMPLITUDE = 0.08  # of the slice's mean signal
 _PEAK_RATIO = 60.0  # of power, over the median around it. The highest of thousands of ordinary frequencies gives 15
 _EXPLAINED = 0.25  # the least share of the slice's squared error that the stripes account for
 _LOWEST = 0.05  # cycles a voxel: broader patterns are anatomy's
+_LEAST_WIDTH = 20  # voxels. In a narrower slice a few gyri are as regular as stripes
 _AROUND = 9  # frequencies across
 
 
@@ -24,7 +25,10 @@ def find_spikes(scan: Scan, suspects: np.ndarray) -> np.ndarray:
         return image
 
     for index, volume in np.argwhere(suspects):
-        own, inside = plane(index, np.array([volume])), rows[index] > 0
+        inside = rows[index] > 0
+        if min(inside.any(axis=0).sum(), inside.any(axis=1).sum()) < _LEAST_WIDTH:
+            continue
+        own = plane(index, np.array([volume]))
         others = np.flatnonzero((gradients.shell == gradients.shell[volume]) & (np.arange(len(gradients)) != volume))
         if len(others):
             expected = plane(index, others)
