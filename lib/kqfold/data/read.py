@@ -100,13 +100,10 @@ class MeanImages:
         self._counts[is_b0] += 1
         return volume
 
-    def images(self) -> list[np.ndarray]:
-        return [self._sums[is_b0] / np.float32(self._counts[is_b0]) for is_b0 in (True, False)]
-
     def mask(self, grid: Grid) -> np.ndarray:
         from kqfold.data.masking import brain_mask  # scipy.ndimage is slow to import
 
-        b0, weighted = self.images()
+        b0, weighted = (self._sums[is_b0] / np.float32(self._counts[is_b0]) for is_b0 in (True, False))
         mask = brain_mask(b0, weighted, grid.voxel_size)
         if not mask.any():
             raise InputError("no brain was found in it. Look at it, and give a --mask.")

@@ -49,8 +49,7 @@ def inspect(reader: ScanReader, realign: bool) -> Inspection:
     def first_pass() -> Iterator[np.ndarray]:
         for volume, is_b0 in zip(reader.volumes(everything), listing.b0, strict=True):
             small.append(coarse.reduce(volume))
-            means.add(volume, is_b0)
-            yield volume
+            yield means.add(volume, is_b0) if given is None else volume
 
     signal = gather(first_pass(), len(everything), np.zeros(grid.shape, bool) if given is None else given, grid)
     samples = Samples.of(small, ~listing.b0, coarse)
@@ -59,10 +58,10 @@ def inspect(reader: ScanReader, realign: bool) -> Inspection:
     while True:
         table = _table(reader, b0, usable & ~dropped, findings)
         keep = table.keep
-        if not keep.all() or (b0 != listing.b0).any():
-            means = MeanImages.of(reader.volumes(keep), table.gradients.b0)
         loose: list[Finding] = []
         if given is None:
+            if not keep.all() or (b0 != listing.b0).any():
+                means = MeanImages.of(reader.volumes(keep), table.gradients.b0)
             mask = means.mask(grid)
             across = np.ones(np.where(np.arange(3) == grid.slice_axis, _GAP_SLICES, 1), bool)
             region = mask | ndimage.binary_closing(mask, across)
@@ -72,7 +71,7 @@ def inspect(reader: ScanReader, realign: bool) -> Inspection:
             signal = gather(reader.volumes(keep), int(keep.sum()), region, grid)
         scan = Scan(signal, region, grid, table.gradients, (*reader.image.notes, *table.notes, *notes))
         if given is not None:
-            brain, loose = brain_within(scan, means)
+            brain, loose = brain_within(scan, reader.volumes(keep))
             scan = cut_to(scan, brain)
             mask = scan.mask
         motion, correction, gains = estimate_correction(

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.transform import Rotation
+from threadpoolctl import threadpool_limits
 
+from kqfold import threads
 from kqfold.data.gradients import Gradients
 from kqfold.data.grid import NEIGHBOUR_MM, Grid
 from kqfold.preprocess.coarse import CoarseGrid
@@ -73,14 +75,19 @@ def estimate_motion(
     registration = Registration(coarse, coarse.reduce(mask.astype(np.float32)) > 0.5, support)
     shells = [np.flatnonzero(gradients.shell == shell).tolist() for shell in np.flatnonzero(gradients.counts)]
     poses, improvement = np.zeros((len(gradients), 4, 4)), np.zeros(len(gradients))
-    for members in shells:
+    voxel = grid.voxel_size.prod() ** (1 / 3)
+
+    def align(members: list[int]) -> None:
         directions = None if gradients.b0[members[0]] else gradients.directions[members]
+        own_gaps = [(gaps or {}).get(index) for index in members]
         found = registration.align_shell(
-            [volumes[index] for index in members], directions, [(gaps or {}).get(index) for index in members]
+            [volumes[index] for index in members], directions, own_gaps, _WORTH_MOVING * voxel
         )
         poses[members], improvement[members] = found.poses, found.improvement
-    voxel = grid.voxel_size.prod() ** (1 / 3)
-    is_out = (registration.distance(poses, np.eye(4)) > _WORTH_MOVING * voxel) & (improvement > _CLEARLY_BETTER)
+
+    with threadpool_limits(1 if len(shells) > 2 else None):
+        threads.each(align, shells[::-1])
+    is_out = improvement > _CLEARLY_BETTER
 
     poses, head = _split_eddy_currents(poses, gradients)
     offset, before = np.eye(4), None

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from kqfold.data.scan import Scan
 from kqfold.preprocess.prediction import impute, precision, residuals
-from kqfold.preprocess.spikes import find_spikes
+from kqfold.preprocess.spikes import LEAST_AMPLITUDE, find_spikes
 
 # A slice's mean is an outlier if it is this share from its prediction, and far beyond the spread over volumes.
 MEAN_ERROR, MEAN_SPREADS = 0.15, 5.0
@@ -24,7 +24,7 @@ _DARK = 0.65  # of the same slice's usual mean
 _BY_DIRECTION = 0.05  # the most that is put down to a volume's direction
 _FEW, _CAUTION = (6, 10), (1.6, 1.0)  # few directions predict each other poorly, so their limits are wider
 _SUSPECT = 1.25  # times the usual RMS error
-_SAMPLE = 60_000  # voxels
+_SAMPLE = 40_000  # voxels
 _MIN_SLICE, _MIN_SHARE = 40, 0.08  # voxels in a slice that is judged, and their share of the largest's
 _ROUNDS = 8
 _ZERO_SIGMAS = 3.0  # a zero is a lost sample where the others stand this far above their noise
@@ -166,7 +166,12 @@ def _judge(
         if (found == lost).all():
             break
         lost = found
-    return error, lost, rms > _SUSPECT * usual_rms
+    rest = np.where(lost, 0, rms)
+    return (
+        error,
+        lost,
+        (rest > np.maximum(_SUSPECT * usual_rms, LEAST_AMPLITUDE / 2)) & (rest > 0.8 * rest.max(axis=1, keepdims=True)),
+    )
 
 
 def _typical(values: np.ndarray, sound: np.ndarray) -> np.ndarray:
@@ -179,13 +184,16 @@ def _typical(values: np.ndarray, sound: np.ndarray) -> np.ndarray:
 
 def _lone_b0(values: np.ndarray, slices: np.ndarray, index: int, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Tissue's diffusivity hardly changes from slice to slice, so the weighted volumes say how bright b=0 should be."""
-    others = np.delete(np.where(slices >= 0, values, np.nan), index, axis=1)[:, :32]
-    usual = np.median(np.nan_to_num(others), axis=1)
+    others = np.delete(np.arange(values.shape[1]), index)
+    usual = np.median(values[:, others[:: len(others) // 9 + 1]], axis=1)
     rows, error = np.flatnonzero(judged[:, index]), np.zeros((len(judged), 1))
+
+    own = np.ascontiguousarray(slices[:, index])
+    in_slices = [np.flatnonzero(own == row) for row in rows]
 
     def dip(each: np.ndarray) -> np.ndarray:
         # Fluid raises both measures, so a low quantile is tissue's.
-        tissue = np.array([np.quantile(each[slices[:, index] == row], 0.35) for row in rows])
+        tissue = np.array([np.sort(each[members])[len(members) // 3] for members in in_slices])
         around = np.minimum(ndimage.grey_closing(tissue, 5, mode="mirror"), 1.15 * np.quantile(tissue, 0.7))
         return np.asarray(tissue / np.maximum(around, 1e-30) - 1)
 

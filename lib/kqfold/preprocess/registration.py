@@ -19,10 +19,11 @@ from kqfold.sphere import sh
 RADIUS_MM = 50.0  # a typical voxel's distance from the centre, which puts turns and shifts on one scale
 
 # Each level of a search: its smoothing in mm, its points, and for a shell its most Gauss-Newton steps.
-_SHELL_LEVELS = ((7.0, 1500, 8), (3.5, 2500, 8), (1.5, 10_000, 8))
-_CONTRAST_LEVELS = ((6.0, 2000), (3.0, 3000), (1.0, 10_000))
+_SHELL_LEVELS = ((7.0, 1500, 8), (3.5, 2500, 8), (1.5, 7000, 8))
+_CONTRAST_LEVELS = ((6.0, 2000), (3.0, 3000), (1.0, 8000))
 _KEPT = 0.05  # the least that a level's poses must improve some volume at the next
 _LEAST_SEEN = 0.3  # of the points: poses under which the volumes share fewer have run away
+_EDGES_AGREE = 14.0  # percent. Unrelated images give 8, and aligned ones 12 to 25: from here no broad search is needed
 _SETTLED = 0.02  # of a level's smoothing: a smaller step ends it
 _SHADING_MM = 5.0  # broader shading is divided out: a coil's stays still while the head moves
 _FLOOR = 0.3  # of the brain's level, added to the local one so that the air's noise is not magnified
@@ -35,7 +36,7 @@ class Alignment:
     """One shell's volumes, against their mean."""
 
     poses: np.ndarray  # (n, 4, 4) affine
-    improvement: np.ndarray  # (n,) the share of each volume's disagreement with the others that its pose removes
+    improvement: np.ndarray  # (n,) the share of each volume's disagreement that its pose removes; 0 within `least_mm`
 
 
 class Registration:
@@ -58,7 +59,11 @@ class Registration:
         return np.asarray(np.linalg.norm((poses - others)[..., :3, :] @ points.T, axis=-2).mean(axis=-1))
 
     def align_shell(
-        self, volumes: Sequence[np.ndarray], directions: np.ndarray | None, gaps: Sequence[np.ndarray | None]
+        self,
+        volumes: Sequence[np.ndarray],
+        directions: np.ndarray | None,
+        gaps: Sequence[np.ndarray | None],
+        least_mm: float,
     ) -> Alignment:
         """Move each volume to what the others predict for it. `directions` is None at b=0, where poses are rigid.
 
@@ -77,11 +82,11 @@ class Registration:
                 continue
             points, smoothing = self.points[:size], self.grid.smoothing(mm)
             splines = [coefficients(volume, smoothing) for volume in flat]
-            if level:  # a broad level can wander in a thin or noisy scan
+            if level and not is_still:  # a broad level can wander in a thin or noisy scan
                 poses = poses if self._improvement(splines, poses, points, gaps).max() > _KEPT else still
             for step in range(steps):
                 values, seen, missing = self._sampled(splines, poses, points, gaps)
-                if step < 2:
+                if step < 2 - is_still:
                     jacobian = self._jacobian(splines, poses, points, family, values)
                 change = _step(values * seen, seen, missing, jacobian, subspaces)[:, : len(family)] @ family
                 change /= np.maximum(np.abs(change).max(axis=1, keepdims=True) / mm, 1)  # as far as the slopes hold
@@ -89,7 +94,10 @@ class Registration:
                 if np.abs(change).max() < _SETTLED * mm:
                     break
             is_still = self.distance(poses, still).max() < _SHELL_LEVELS[-1][0]
-        return Alignment(poses, self._improvement(splines, poses, points, gaps))
+        is_out = self.distance(poses, still) > least_mm
+        return Alignment(
+            poses, is_out * self._improvement(splines, poses, points, gaps) if is_out.any() else np.zeros(count)
+        )
 
     def mean(self, volumes: Sequence[np.ndarray], poses: np.ndarray) -> np.ndarray:
         """The mean of some volumes, each brought back from its pose."""
@@ -110,15 +118,19 @@ class Registration:
         lies outside the fluid at b=0 and inside it elsewhere.
         """
         images = [np.log(image.clip(0) + _FLOOR) for image in self._flattened([fixed, moving], 2 * _SHADING_MM)]
-        found = np.zeros(6)
-        for mm, size in _CONTRAST_LEVELS:
-            points = (self.inner if mm == _CONTRAST_LEVELS[-1][0] else self.points)[:size]
-            score = self._edge_agreement(images, mm, points)
-            # A broad level can wander where the next would not have.
-            start = min(found, np.zeros(6), key=score)
-            best = minimize(score, start, method="L-BFGS-B", options={"eps": 0.02 * mm, "ftol": 1e-4 * mm**2})
-            found = best.x
-        return _rigid(found), float(best.fun / min(score(np.zeros(6)), -1e-9) - 1)
+        *broad, (mm, size) = _CONTRAST_LEVELS
+        fine, still = self._edge_agreement(images, mm, self.inner[:size]), np.zeros(6)
+
+        def search(score: Callable[[np.ndarray], float], start: np.ndarray, mm: float) -> np.ndarray:
+            start = min(start, still, key=score)  # a broad level can wander where the next would not have
+            return minimize(score, start, method="L-BFGS-B", options={"eps": 0.02 * mm, "ftol": 1e-4 * mm**2}).x
+
+        found, before = still, min(fine(still), -1e-9)
+        if before > -_EDGES_AGREE:
+            for broad_mm, broad_size in broad:
+                found = search(self._edge_agreement(images, broad_mm, self.points[:broad_size]), found, broad_mm)
+        found = search(fine, found, mm)
+        return _rigid(found), fine(found) / before - 1
 
     def _edge_agreement(
         self, images: Sequence[np.ndarray], mm: float, points: np.ndarray

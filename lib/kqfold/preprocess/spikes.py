@@ -21,7 +21,7 @@ def find_spikes(scan: Scan, suspects: np.ndarray) -> np.ndarray:
 
     def plane(index: int, volumes: np.ndarray) -> np.ndarray:
         image = np.zeros(rows.shape[1:], np.float32)
-        image[rows[index] > 0] = scan.signal[rows[index][rows[index] > 0] - 1][:, volumes].mean(axis=1)
+        image[rows[index] > 0] = scan.signal[np.ix_(rows[index][rows[index] > 0] - 1, volumes)].mean(axis=1)
         return image
 
     for index, volume in np.argwhere(suspects):
@@ -31,7 +31,7 @@ def find_spikes(scan: Scan, suspects: np.ndarray) -> np.ndarray:
         own = plane(index, np.array([volume]))
         others = np.flatnonzero((gradients.shell == gradients.shell[volume]) & (np.arange(len(gradients)) != volume))
         if len(others):
-            expected = plane(index, others)
+            expected = plane(index, others[:: len(others) // 12 + 1])
         else:
             beside = [each for each in (index - 1, index + 1) if 0 <= each < len(rows)] or [index]
             expected = np.mean([plane(each, np.array([volume])) for each in beside], axis=0)
