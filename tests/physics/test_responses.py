@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -171,6 +172,15 @@ def test_each_scan_counts_alike_in_the_mean(gain):
     other = replace(SOME, wm=SOME.wm * [1, 2, 1], csf=2 * SOME.csf)
     expected = replace(SOME, wm=SOME.wm * [1, 1.5, 1], csf=1.5 * SOME.csf)
     assert np.allclose(numbers(mean_responses([SOME, scaled(other, gain)])), np.sqrt(gain) * numbers(expected))
+
+
+@pytest.mark.parametrize(("b", "other", "same"), [(1000, 1070, True), (1000, 1080, False), (3000, 2900, False)])
+def test_a_scan_responses_and_their_mean_agree_on_what_one_shell_is(b, other, same):
+    first, second = (replace(SOME.for_shells([0, 1000]), shells=np.array([0.0, each])) for each in (b, other))
+    assert (len(Gradients.of([b, other], np.eye(3)[:2]).shells) == 2) == same
+    for use in (lambda: first.for_shells(second.shells), lambda: mean_responses([first, second])):
+        with nullcontext() if same else pytest.raises(InputError):
+            use()
 
 
 def test_protocols_do_not_mix_in_the_mean():

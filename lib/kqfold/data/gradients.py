@@ -14,6 +14,18 @@ SHELL_GAP = 80.0
 SHELL_GAP_SHARE = 0.02
 
 
+def same_shell(first: ArrayLike, second: ArrayLike) -> np.ndarray:
+    """Whether b-values are one shell's: within a scan, and between scans, responses, models and settings."""
+    return np.asarray(
+        np.abs(np.subtract(first, second)) < np.maximum(SHELL_GAP, SHELL_GAP_SHARE * np.maximum(first, second))
+    )
+
+
+def same_shells(first: ArrayLike, second: ArrayLike) -> bool:
+    """Whether two rising lists of b-values match, shell for shell."""
+    return np.shape(first) == np.shape(second) and bool(same_shell(first, second).all())
+
+
 @dataclass(frozen=True, eq=False)
 class Gradients:
     """What each volume of a scan measured."""
@@ -33,8 +45,7 @@ class Gradients:
         unit[weighted] = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
         levels = np.unique(b[weighted])
-        gaps = np.diff(levels, prepend=-np.inf)
-        starts = levels[gaps >= np.maximum(SHELL_GAP, SHELL_GAP_SHARE * levels)]
+        starts = levels[~same_shell(levels, np.r_[-np.inf, levels][:-1])]
         shell = np.searchsorted(starts, b, side="right")
         shells = np.array([0.0] + [b[shell == s + 1].mean() for s in range(len(starts))])
         return cls(b, unit, shell, shells)

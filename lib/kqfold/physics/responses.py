@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from kqfold.data.gradients import same_shell
 from kqfold.data.scan import Scan
 from kqfold.errors import InputError
 from kqfold.files import whole_folder
@@ -46,9 +47,8 @@ class Responses:
                 )
             rows = np.arange(len(shells))
         else:
-            distance = np.abs(shells[:, None] - self.shells)
-            rows = distance.argmin(axis=1)
-            if (missing := distance.min(axis=1) > _margin(shells)).any():
+            rows = np.abs(shells[:, None] - self.shells).argmin(axis=1)
+            if (missing := ~same_shell(shells, self.shells[rows])).any():
                 raise InputError(
                     f"The responses are for b={_listed(self.shells)}, and the scan also has "
                     f"b={_listed(shells[missing])}. Use responses from a scan with the same shells."
@@ -74,7 +74,7 @@ class Responses:
         if not wm[:, 1:].any():
             raise InputError(f"{paths['wm']} is isotropic, so it is not white matter's. Check the files' names.")
         for tissue, (stated, rows) in files.items():
-            if len(rows) != len(wm) or (np.abs(stated - shells) > _margin(shells)).any():
+            if not _agree(stated, shells):
                 raise InputError(f"{paths[tissue]} and {paths['wm']} are for different shells. Use one scan's files.")
             if tissue != "wm" and rows[:, 1:].any():
                 raise InputError(f"{paths[tissue]} has {rows.shape[1]} columns, not one. Check the files' names.")
@@ -103,7 +103,7 @@ def mean_responses(cohort: Sequence[Responses]) -> Responses:
     """
     first = cohort[0].shells
     for responses in cohort:
-        if len(responses.shells) != len(first) or (np.abs(responses.shells - first) > _margin(first)).any():
+        if not _agree(responses.shells, first):
             raise InputError(
                 f"Some scans have b={_listed(first)} and others b={_listed(responses.shells)}, so they can't share "
                 "responses. Put each protocol in a cohort of its own."
@@ -124,10 +124,9 @@ def _file(folder: Path, tissue: str) -> Path:
     return Path(folder) / f"{tissue}_response.txt"
 
 
-def _margin(shells: np.ndarray) -> np.ndarray:
-    """How far another scan's b-value may lie from each of these, for the same shell."""
-    # Scanners write b=0 as up to about 100, and MRtrix3 keeps what they write.
-    return np.where(shells == 0, 100, np.maximum(50, 0.05 * shells))
+def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two files' rows are for the same shells, as far as both state their b-values."""
+    return len(first) == len(second) and bool((same_shell(first, second) | np.isnan(first + second)).all())
 
 
 def _listed(shells: np.ndarray) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft
 
-from kqfold.data.gradients import Gradients
+from kqfold.data.gradients import Gradients, same_shell
 from kqfold.errors import InputError
 from kqfold.physics.scheme import Scheme
 from kqfold.sphere.spread import spread_subset
@@ -17,7 +17,6 @@ from kqfold.sphere.spread import spread_subset
 CENTRE_RADIUS = 0.3  # of the fully sampled centre, on a [-1, 1] grid, where the rate allows
 TRIES = 16  # masks drawn, of which the one with the lowest side lobe is kept
 FEWEST_IN_SHELL, FEWEST_DIRECTIONS = 3, 6
-SHELL_TOLERANCE = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +79,7 @@ def _choose_volumes(scheme: Scheme, gradients: Gradients, random: np.random.Gene
     if scheme.volumes:
         for b, count in ({0: 1} | scheme.volumes).items():
             shell = np.abs(gradients.shells - b).argmin()
-            if abs(gradients.shells[shell] - b) > SHELL_TOLERANCE or count > gradients.counts[shell]:
+            if not same_shell(gradients.shells[shell], b) or count > gradients.counts[shell]:
                 raise InputError(f"The sampling's volumes ask for {count} at b={b}, but the scan has {gradients}.")
             counts[shell] = count
     else:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from kqfold.data.gradients import same_shells
 from kqfold.errors import InputError
 from kqfold.methods.fod.short import ShortScan
 
-SHELL_SHARE = 0.1  # b-values within this share are the same shell
 VOXEL_RATIO, VOLUME_RATIO, K_RATE_GAP = 1.25, 1.5, 0.2
 
 
@@ -31,7 +31,7 @@ def in_plane_voxel(short: ShortScan) -> float:
 def check(short: ShortScan, trained: Mapping[str, Any]) -> list[str]:
     """Refuse a scan that the model can't serve, and return warnings for one that is only unusual."""
     gradients, shells = short.scan.gradients, np.array(trained["shells"])
-    if len(shells) != len(gradients.shells) or (np.abs(gradients.shells - shells) > SHELL_SHARE * shells).any():
+    if not same_shells(gradients.shells, shells):
         raise InputError(
             f"The model was trained on shells b={', '.join(f'{b:.0f}' for b in shells)}, and the scan has "
             f"{gradients}. Use a model trained on the scan's shells."

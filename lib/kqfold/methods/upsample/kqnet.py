@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kqfold.data.gradients import SHELL_GAP, Gradients
+from kqfold.data.gradients import Gradients, same_shell
 from kqfold.data.scan import Scan
 from kqfold.errors import InputError
 from kqfold.methods.fod.kqnet.inputs import signal_model
@@ -58,10 +58,11 @@ def _short(scan: Scan) -> ShortScan:
 
 def _on_measured_shells(targets: Gradients, measured: Gradients) -> np.ndarray:
     """(T,) the measured shell of each target."""
-    distance = np.abs(targets.shells[targets.shell, None] - measured.shells)
-    if (other := distance.min(1) > SHELL_GAP).any():
+    wanted = targets.shells[targets.shell]
+    nearest = np.abs(wanted[:, None] - measured.shells).argmin(1)
+    if (other := ~same_shell(wanted, measured.shells[nearest])).any():
         raise InputError(
             f"The shipped weights add directions only to shells that were measured. The scan has {measured}, and "
             f"b={targets.bvals[other][0]:.0f} is asked for. For a new shell, give a model trained for it with --model."
         )
-    return distance.argmin(1)
+    return nearest

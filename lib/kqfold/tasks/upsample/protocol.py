@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from kqfold.data.gradients import Gradients
+from kqfold.data.gradients import Gradients, same_shell
 from kqfold.errors import InputError
 from kqfold.settings import Settings
 from kqfold.sphere.spread import spread_subset
@@ -15,13 +15,11 @@ from kqfold.sphere.spread import spread_subset
 Mode = Literal["single-shell", "multi-shell"]
 Count = Annotated[int, Field(ge=6)]
 
-SAME_SHELL = 0.1  # a scan's shell answers to a b-value within this share of it
-
 
 def find_shell(table: Gradients, b: float, directions: int) -> int:
     """The index of the shell at `b`, which must have directions to spare beyond those measured."""
     shell = int(np.abs(table.shells - b).argmin())
-    if abs(table.shells[shell] - b) > SAME_SHELL * b or table.counts[shell] <= directions:
+    if not same_shell(table.shells[shell], b) or table.counts[shell] <= directions:
         raise InputError(
             f"The study measures {directions} directions at b={b:.0f} and needs more to predict, but the scan has "
             f"{table}. Change input_shells, directions or train_directions, or leave the scan out."
