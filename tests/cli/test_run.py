@@ -28,10 +28,17 @@ def passed_on(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["-c1", "-np"], ["-j", "2", "--configfile", "my study.yaml", "--", "all"], ["--cores=1", "--help"]],
+    [["-c1", "-np"], ["-j", "2", "--configfile", "my study.yaml", "--", "all"], ["--cores=1", "--version"]],
 )
 def test_options_pass_through(passed_on, arguments):
     assert passed_on(*arguments) == arguments
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["--cores", "1", "-h"]])
+def test_the_help_fits_a_screen(arguments):
+    shown = CliRunner().invoke(app, ["run", *arguments]).output
+    assert "--configfile" in shown
+    assert len(shown.splitlines()) < 30
 
 
 def test_all_cores_by_default(passed_on):

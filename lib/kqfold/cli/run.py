@@ -9,18 +9,34 @@ import typer
 
 from kqfold import threads
 
-# Every option is Snakemake's, --help too.
+# Every option but --help is Snakemake's.
 PASS_THROUGH = {
     "allow_extra_args": True,
     "allow_interspersed_args": False,
     "ignore_unknown_options": True,
-    "help_option_names": [],
+    "help_option_names": ["--help", "-h"],
 }
 _SETS_CORES = ("-c", "--cores", "-j", "--jobs", "--profile", "--workflow-profile", "-e", "--executor")
 
 
 def run(context: typer.Context) -> None:
-    """The workflow, in this folder. It takes Snakemake's options, and by default uses all the cores allocated."""
+    """The workflow, in this folder. It writes results/report.html.
+
+    It takes all of Snakemake's options, which `snakemake --help` lists. The usual ones:
+
+    --configfile FILE         by default config.yaml here, or else the demo
+    --cores N                 by default all that are allocated
+    --dry-run                 list the jobs, and run none
+    --keep-going              after a failure, finish the other jobs
+    --profile profiles/slurm  submit the jobs to SLURM
+    --resources mem_mb=N      by default this machine's memory
+    --unlock                  after a cluster run was killed
+
+    The exit status is 0 if all is done, 1 after an error, and 3 if scans were set aside and the rest is done.
+    """
+    if not set(context.help_option_names).isdisjoint(context.args):  # Typer stops looking at the first target
+        typer.echo(context.get_help())
+        return
     command = snakemake_command(context.args)
     check_configfiles(command)
     os.execv(command[0], command)  # so that signals and the exit status are Snakemake's own
