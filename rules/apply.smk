@@ -8,8 +8,8 @@ def applied_scan(wildcards):
     return plan.surveyed(settings.apply[wildcards.application].cohort, wildcards.scan)
 
 
-def applied_module(wildcards):
-    return plan.applied[wildcards.application].module
+def applied_class(wildcards):
+    return plan.applied[wildcards.application].located
 
 
 def applied_gpus(wildcards):
@@ -73,7 +73,7 @@ rule apply_fod:
         gpu=applied_gpus,
     params:
         args=apply_fod_args,
-        code=code("apply_fod.py", applied_module),
+        code=code("apply_fod.py", applied_class),
     script:
         "../scripts/apply_fod.py"
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from kqfold.methods.registry import locate
 from kqfold.tasks.classify.extracted import Extraction
 from kqfold.workflow.classify import applied_atlas, compared_methods
 
@@ -97,7 +96,7 @@ rule classify_fit:
     params:
         args=classify_fit_args,
         code=code(
-            "classify_fit.py", lambda wildcards: locate("classify", classifier(wildcards).method).partition(":")[0]
+            "classify_fit.py", lambda wildcards: locate("classify", classifier(wildcards).method)
         ),
     script:
         "../scripts/classify_fit.py"
@@ -182,7 +181,7 @@ rule classify_apply:
         runtime=scaled(5),
     params:
         args=classify_scan_args,
-        code=code("classify_apply.py", applied_module),
+        code=code("classify_apply.py", applied_class),
     script:
         "../scripts/classify_apply.py"
 
@@ -208,6 +207,6 @@ for name in [name for name, images in ON_IMAGES.items() if not images]:
             runtime=scaled(20),
         params:
             args=arguments,
-            code=digest(ROOT / "scripts" / "classify_apply.py", plan.applied[name].module),
+            code=digest(ROOT / "scripts" / "classify_apply.py", plan.applied[name].located),
         script:
             "../scripts/classify_apply.py"

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from kqfold.errors import InputError
-from kqfold.methods.registry import CLASSICAL, SHIPPED
+from kqfold.methods.registry import CLASSICAL, SHIPPED, locate
 from kqfold.settings import NAME_PATTERN
 from kqfold.sources.base import bids_label
 from kqfold.workflow import lock
@@ -62,13 +62,13 @@ def needs(args):
     return lambda wildcards: inputs_of(args(wildcards))
 
 
-def code(script, module=None):
-    """The digest of a script and all it imports, with the method's module that `module(wildcards)` names."""
-    return lambda wildcards: digest(ROOT / "scripts" / script, *([module(wildcards)] if module else []))
+def code(script, method=None):
+    """The digest of a script and all it imports, with the class that `method(wildcards)` names."""
+    return lambda wildcards: digest(ROOT / "scripts" / script, *([method(wildcards)] if method else []))
 
 
-def method_module(wildcards):
-    return plan.module(wildcards.study, wildcards.method)
+def method_class(wildcards):
+    return plan.located(wildcards.study, wildcards.method)
 
 
 def gpus_for(method):

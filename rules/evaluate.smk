@@ -38,7 +38,7 @@ rule evaluate_fod:
         gpu=lambda wildcards: gpus_for(settings.studies[wildcards.study].method(run_of(wildcards)[1]).method),
     params:
         args=evaluate_fod_args,
-        code=code("evaluate_fod.py", lambda wildcards: plan.module(wildcards.study, run_of(wildcards)[1])),
+        code=code("evaluate_fod.py", lambda wildcards: plan.located(wildcards.study, run_of(wildcards)[1])),
     script:
         "../scripts/evaluate_fod.py"
 

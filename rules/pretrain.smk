@@ -54,6 +54,6 @@ rule pretrain:
         gpu=GPUS,
     params:
         args=pretrain_args,
-        code=code("pretrain.py", lambda wildcards: "kqfold.methods.fod.kqnet.method"),
+        code=code("pretrain.py", lambda wildcards: locate("fod", "kqnet")),
     script:
         "../scripts/pretrain.py"

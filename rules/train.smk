@@ -58,6 +58,6 @@ rule train_fod:
         gpu=method_gpus,
     params:
         args=train_fod_args,
-        code=code("train_fod.py", method_module),
+        code=code("train_fod.py", method_class),
     script:
         "../scripts/train_fod.py"

@@ -115,7 +115,7 @@ rule upsample_train:
         gpu=method_gpus,
     params:
         args=upsample_train_args,
-        code=code("upsample_train.py", method_module),
+        code=code("upsample_train.py", method_class),
     script:
         "../scripts/upsample_train.py"
 
@@ -147,7 +147,7 @@ rule upsample_evaluate:
         gpu=method_gpus,
     params:
         args=upsample_evaluate_args,
-        code=code("upsample_evaluate.py", method_module),
+        code=code("upsample_evaluate.py", method_class),
     script:
         "../scripts/upsample_evaluate.py"
 
@@ -226,6 +226,6 @@ rule upsample_apply:
         gpu=applied_gpus,
     params:
         args=upsample_apply_args,
-        code=code("upsample_apply.py", applied_module),
+        code=code("upsample_apply.py", applied_class),
     script:
         "../scripts/upsample_apply.py"

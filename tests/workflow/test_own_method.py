@@ -41,6 +41,23 @@ def test_the_digest_follows_a_methods_imports(changed, counts):
     assert (fresh_digest("lab.nets.net") != before) == counts
 
 
+@pytest.mark.parametrize(
+    ("edited", "counts"),
+    [
+        ('"""Mine."""\nclass Net:\n    """A network."""\ndef f():\n    """One."""\n    return 1\n', False),
+        ("class Net: ...\ndef f():  # one\n    return (1)\n", False),
+        ("class Net:\n    pass\ndef f():\n    return '1'\n", True),
+    ],
+)
+def test_a_new_docstring_is_no_change_of_code(edited, counts):
+    Path("script.py").touch()
+    Path("net.py").write_text("class Net:\n    pass\ndef f():\n    return 1\n")
+    before = fresh_digest("net:Net")
+    assert fresh_digest("net:Other") != before
+    Path("net.py").write_text(edited)
+    assert (fresh_digest("net:Net") != before) == counts
+
+
 def test_the_check_takes_the_manuals_method_and_names_a_size_or_responses_that_are_missing():
     Path("manual_method.py").write_text(FILES["mine.py"])
     small, paper = (

@@ -9,14 +9,19 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
 TEMPLATES = PACKAGE / "report" / "templates"
+REGISTRY = PACKAGE / "methods" / "registry.py"
+# They list every method. What they say of one reaches its jobs as their arguments and as `methods`, below.
+TABLES_OF_METHODS = {"METHODS", "CLASSICAL", "UNTRAINED", "EXTRAS"}
 
 
 @cache
-def digest(script: Path, *modules: str) -> str:
-    """Follows imports from the script and from `modules`. Comments, docstrings and layout do not count.
+def digest(script: Path, *methods: str) -> str:
+    """Follows imports from the script and from `methods`, each a `module:Class`.
 
-    It follows them into kqfold, the packages of `modules`, and whatever lies in the folder of the run.
+    It follows them into kqfold, the methods' packages, and whatever lies in the folder of the run. Comments,
+    docstrings, layout and the registering of other methods do not count.
     """
+    modules = [method.partition(":")[0] for method in methods]
     own = frozenset({"kqfold", *(module.partition(".")[0] for module in modules)})
     waiting = [script, *filter(None, map(_source, modules))]
     found: dict[Path, str] = {}
@@ -25,7 +30,7 @@ def digest(script: Path, *modules: str) -> str:
             found[path], imports = _read(path)
             followed = [name for name in imports if (top := name.partition(".")[0]) in own or _is_local(top)]
             waiting += filter(None, map(_source, followed))
-    return hashlib.sha256("".join(sorted(found.values())).encode()).hexdigest()[:16]
+    return hashlib.sha256("".join([*methods, *sorted(found.values())]).encode()).hexdigest()[:16]
 
 
 @cache
@@ -58,17 +63,26 @@ def _read(path: Path) -> tuple[str, frozenset[str]]:
     imports: set[str] = set()
     templates: set[Path] = set()
     for node in ast.walk(tree):
+        if isinstance(body := getattr(node, "body", None), list):
+            body[:] = [statement for statement in body if _counts(statement, path)]
         if isinstance(node, ast.Import):
             imports.update(alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = ".".join(filter(None, [_package(path.parents[node.level - 1]) if node.level else None, node.module]))
             imports.update([base, *(f"{base}.{alias.name}" for alias in node.names)])
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            node.value = ast.Constant(None)
         elif isinstance(node, ast.Constant) and node.value in _template_names():
             templates |= {TEMPLATES / str(node.value), TEMPLATES / "parts.html"}
     content = ast.dump(tree).encode() + b"".join(template.read_bytes() for template in sorted(templates))
     return hashlib.sha256(content).hexdigest(), frozenset(imports)
+
+
+def _counts(statement: ast.stmt, path: Path) -> bool:
+    match statement:
+        case ast.Pass() | ast.Expr(value=ast.Constant()):
+            return False
+        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+            return not (path == REGISTRY and name in TABLES_OF_METHODS)
+    return True
 
 
 @cache

@@ -34,8 +34,8 @@ class Applied:
     extra: Extra | None = None  # of an upsampler
 
     @property
-    def module(self) -> str:
-        return locate(self.task, self.method).partition(":")[0]
+    def located(self) -> str:
+        return locate(self.task, self.method)
 
 
 def scan_key(entry: Entry) -> str:
@@ -130,10 +130,10 @@ class Plan:
     def model(self, study: str, condition: str, method: str) -> Path:
         return RESULTS / "studies" / study / "models" / condition / method
 
-    def module(self, study: str, method: str) -> str:
-        """The module of one of a study's methods."""
+    def located(self, study: str, method: str) -> str:
+        """The `module:Class` of one of a study's methods."""
         settings = self.config.studies[study]
-        return locate(settings.task, settings.method(method).method).partition(":")[0]
+        return locate(settings.task, settings.method(method).method)
 
     def check_apart(self, cohorts: Sequence[str]) -> None:
         """Refuse an image, subject or family that is in the first cohort, which trains, and in one that tests."""
