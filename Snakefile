@@ -14,14 +14,11 @@ include: "rules/tracts.smk"
 include: "rules/classify.smk"
 include: "rules/upsample.smk"
 include: "rules/report.smk"
+include: "rules/ending.smk"
 
 
 rule all:
     default_target: True
     input:
-        once_checked(
-            "results/report.html",
-            "results/metrics.tsv",
-            *TRACT_PAGES,
-            *(f"results/pretrained/{name}" for name in settings.pretrain),
-        ),
+        once_checked(*TARGETS),
+        ending_if_needed,

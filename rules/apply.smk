@@ -1,6 +1,7 @@
 # Models run on scans that have no ground truth.
 
 # By task, how the name of a scan's sidecar ends. Its Summary and Notes make the scan's row in the report.
+# It is the one output that a rule declares, because a scan that is set aside has no other.
 APPLIED = {"fod": "label-WM_fod.json", "upsample": "desc-upsampled_dwi.json", "classify": "prediction.json"}
 
 
@@ -16,50 +17,24 @@ def applied_gpus(wildcards):
     return gpus_for(plan.applied[wildcards.application].method)
 
 
-def cohort_responses_args(wildcards):
-    return {"folders": [plan.surveyed(wildcards.cohort, scan).folder for scan in plan.founders[wildcards.cohort]]}
-
-
-rule cohort_responses:
-    input:
-        needs(cohort_responses_args),
-    output:
-        out=directory("results/cohorts/{cohort}/responses"),
-    log:
-        "results/logs/cohort_responses/{cohort}.log",
-    conda:
-        "../envs/kqfold.yaml"
-    threads: 1
-    resources:
-        mem_mb=scaled(1000),
-        runtime=scaled(5),
-    params:
-        args=cohort_responses_args,
-        code=code("group_responses.py"),
-    script:
-        "../scripts/group_responses.py"
-
-
 def apply_fod_args(wildcards):
     application, applied = settings.apply[wildcards.application], plan.applied[wildcards.application]
     return {
         "scan": applied_scan(wildcards),
         "model": applied.folder or applied.method,
-        "responses": application.responses or (None if applied.folder else plan.cohort_responses(application.cohort)),
+        "responses": application.responses or (None if applied.folder else "typical"),
     }
 
 
-def shipped_weights(wildcards):
-    return [SHIPPED / "model.json"] if settings.apply[wildcards.application].model == "kqnet" else []
+def apply_fod_reads(wildcards):
+    return apply_fod_args(wildcards), SHIPPED if settings.apply[wildcards.application].model == "kqnet" else None
 
 
 rule apply_fod:
     input:
-        needs(apply_fod_args),
-        shipped_weights,
+        needs("apply_fod", apply_fod_reads),
     output:
-        image="results/apply/{application}/{scan}_label-WM_fod.nii.gz",
-        sidecar_too="results/apply/{application}/{scan}_label-WM_fod.json",
+        sidecar="results/apply/{application}/{scan}_label-WM_fod.json",
     log:
         "results/logs/apply_fod/{application}/{scan}.log",
     wildcard_constraints:
@@ -80,17 +55,20 @@ rule apply_fod:
 
 def sidecars_of(application):
     ending = APPLIED[plan.applied[application].task]
-    scans = plan.scans[settings.apply[application].cohort]
+    scans = usable(settings.apply[application].cohort)
     return {scan_name(scan): Path(f"results/apply/{application}/{scan}_{ending}") for scan in scans}
 
 
 def applied_table_args(wildcards):
-    return {"sidecars": sidecars_of(wildcards.application), "key": "Summary"}
+    return {
+        "surveys": surveys_of(settings.apply[wildcards.application].cohort),
+        "sidecars": sidecars_of(wildcards.application),
+    }
 
 
 rule applied_table:
     input:
-        needs(applied_table_args),
+        needs("applied_table"),
     output:
         out="results/apply/{application}/scans.tsv",
     log:

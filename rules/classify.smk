@@ -34,7 +34,7 @@ def classify_gather_args(wildcards):
 
 rule classify_gather:
     input:
-        needs(classify_gather_args),
+        needs("classify_gather"),
     output:
         out="results/work/studies/{study}/dataset.safetensors",
     log:
@@ -78,7 +78,7 @@ def classify_minutes(wildcards, attempt):
 
 rule classify_fit:
     input:
-        needs(classify_fit_args),
+        needs("classify_fit"),
     output:
         outcomes_file="results/work/studies/{study}/outcomes/{method}.safetensors",
         model=directory("results/studies/{study}/models/all/{method}"),
@@ -95,9 +95,7 @@ rule classify_fit:
         gpu=lambda wildcards: gpus_for(classifier(wildcards).method),
     params:
         args=classify_fit_args,
-        code=code(
-            "classify_fit.py", lambda wildcards: locate("classify", classifier(wildcards).method)
-        ),
+        code=code("classify_fit.py", lambda wildcards: locate("classify", classifier(wildcards).method)),
     script:
         "../scripts/classify_fit.py"
 
@@ -123,7 +121,7 @@ def classify_summarise_args(wildcards):
 
 rule classify_summarise:
     input:
-        needs(classify_summarise_args),
+        needs("classify_summarise"),
     output:
         metrics="results/studies/{study}/metrics.tsv",
         drivers="results/studies/{study}/drivers.tsv",
@@ -166,7 +164,7 @@ ON_IMAGES = {
 
 rule classify_apply:
     input:
-        needs(classify_scan_args),
+        needs("classify_apply"),
     output:
         prediction_too="results/apply/{application}/{scan}_prediction.json",
     log:
@@ -194,7 +192,7 @@ for name in [name for name, images in ON_IMAGES.items() if not images]:
         name:
             f"classify_profiles_{bids_label(name)}"
         input:
-            *inputs_of(arguments),
+            needs(f"classify_profiles_{bids_label(name)}"),
         output:
             predictions_too=list(sidecars_of(name).values()),
         log:
@@ -206,7 +204,7 @@ for name in [name for name, images in ON_IMAGES.items() if not images]:
             mem_mb=scaled(2000, 50),
             runtime=scaled(20),
         params:
-            args=arguments,
-            code=digest(ROOT / "scripts" / "classify_apply.py", plan.applied[name].located),
+            args=lambda wildcards, arguments=arguments: arguments,
+            code=code("classify_apply.py", lambda wildcards, name=name: plan.applied[name].located),
         script:
             "../scripts/classify_apply.py"

@@ -1,23 +1,28 @@
 # The config, the plan, and what the rules share.
 #
 # Each rule has a function that gives its stage's arguments. They are the rule's `args` parameter, so a changed setting
-# reruns the jobs that use it, and the paths among them are its inputs. `code` does the same for changed library code.
+# reruns the jobs that use it, and the paths among them are its inputs. `code` does the same for changed library code,
+# and `needs` for changed contents and missing files.
 
 import os
 import re
 import sys
 from pathlib import Path
 
+from snakemake.settings.enums import RerunTrigger
+
 from kqfold.errors import InputError
 from kqfold.methods.registry import CLASSICAL, SHIPPED, locate
 from kqfold.settings import NAME_PATTERN
 from kqfold.sources.base import bids_label
-from kqfold.workflow import lock
+from kqfold.workflow import lock, records
 from kqfold.workflow.code import PACKAGE, digest
 from kqfold.workflow.configfile import read_config
+from kqfold.workflow.folders import is_result
 from kqfold.workflow.job import FAILED
+from kqfold.workflow.machine import local_resources
 from kqfold.workflow.needs import scaled
-from kqfold.workflow.plan import PREPROCESSED, Plan, inputs_of, is_result, scan_name
+from kqfold.workflow.plan import PREPROCESSED, Plan, inputs_of, scan_name
 from kqfold.workflow.starts import check_starts, training_people
 
 ROOT = Path(workflow.basedir)
@@ -35,8 +40,15 @@ except InputError as error:
     sys.exit(f"{FAILED}{error}")
 if workflow.is_main_process:
     lock.release_if_dead()
+    records.renew_out_of_date()
+    # A run has no limit on nodes only if it is local. The user's own --resources come first.
+    if workflow.resource_settings.nodes is None:
+        for name, amount in local_resources().items():
+            if name not in workflow.global_resources.keys():
+                workflow.register_resource(name, amount)
 os.environ["KQFOLD_PACKAGE"] = str(PACKAGE)  # envs/kqfold.post-deploy.sh links it into the conda environment
 config["device"] = settings.device
+config["file"] = os.path.relpath(Path(config_files[0]).resolve()) if config_files else ""
 GPUS = int(settings.device == "cuda")
 
 
@@ -57,9 +69,26 @@ def applications_of(task):
     return one_of(name for name, applied in plan.applied.items() if applied.task == task)
 
 
-def needs(args):
-    """The input function of a job with these arguments."""
-    return lambda wildcards: inputs_of(args(wildcards))
+def needs(rule_name, reads=None):
+    """A rule's input function: the paths among its arguments, or else among `reads(wildcards)`.
+
+    It also makes the job run if its record is out of date. The dates of users' files then count for nothing.
+    """
+
+    def inputs(wildcards):
+        own = getattr(rules, rule_name)
+        args = own.params.args(wildcards)
+        paths = inputs_of(reads(wildcards) if reads else args)
+        by_settings = RerunTrigger.PARAMS in workflow.dag_settings.rerun_triggers
+        is_current = not workflow.is_main_process or records.is_current(
+            str(own.output[0]).format_map(dict(wildcards.items())),
+            records.settings_digest(args, own.params.code(wildcards)) if by_settings else None,
+            paths,
+        )
+        dated = [path if is_result(path) else ancient(path) for path in paths]
+        return [*dated, ancient(records.OUT_OF_DATE) if is_current else records.OUT_OF_DATE]
+
+    return inputs
 
 
 def code(script, method=None):

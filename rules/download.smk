@@ -54,6 +54,8 @@ use rule download_hcp as download_hcp_structural with:
 
 
 rule download_mdt:
+    input:
+        needs("download_mdt"),
     output:
         **TABLES_AND_MASK,
         dwi=FETCHED["dwi"],

@@ -23,7 +23,7 @@ def evaluate_fod_args(wildcards):
 
 rule evaluate_fod:
     input:
-        needs(evaluate_fod_args),
+        needs("evaluate_fod"),
     output:
         image="results/studies/{study}/{cohort}/{scan}_acq-{acq}_rec-{rec}_label-WM_fod.nii.gz",
         sidecar_too="results/studies/{study}/{cohort}/{scan}_acq-{acq}_rec-{rec}_label-WM_fod.json",
@@ -73,7 +73,7 @@ def summarise_fod_args(wildcards):
 
 rule summarise_fod:
     input:
-        needs(summarise_fod_args),
+        needs("summarise_fod"),
     output:
         metrics="results/studies/{study}/metrics.tsv",
         section="results/studies/{study}/section.html",

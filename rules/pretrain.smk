@@ -12,6 +12,8 @@ def tissue_blocks_args(wildcards):
 
 
 rule tissue_blocks:
+    input:
+        needs("tissue_blocks"),
     output:
         out=directory("results/work/pretrain/{pretraining}/{shard}"),
     log:
@@ -40,7 +42,7 @@ def pretrain_args(wildcards):
 
 rule pretrain:
     input:
-        needs(pretrain_args),
+        needs("pretrain"),
     output:
         out=directory("results/pretrained/{pretraining}"),
     log:

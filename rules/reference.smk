@@ -8,7 +8,7 @@ def slab_args(wildcards):
 
 rule slab:
     input:
-        needs(slab_args),
+        needs("slab"),
     output:
         out=directory("results/work/studies/{study}/{cohort}/{scan}/slab"),
     log:
@@ -33,7 +33,7 @@ def mrtrix_responses_args(wildcards):
 
 rule mrtrix_responses:
     input:
-        needs(mrtrix_responses_args),
+        needs("mrtrix_responses"),
     output:
         out=directory("results/work/mrtrix/{cohort}/{scan}"),
     log:
@@ -69,7 +69,7 @@ def study_responses_args(wildcards):
 
 rule study_responses:
     input:
-        needs(study_responses_args),
+        needs("study_responses"),
     output:
         out=directory("results/studies/{study}/responses"),
     log:
@@ -99,10 +99,11 @@ def reference_args(wildcards):
 
 rule reference:
     input:
-        needs(reference_args),
+        needs("reference"),
     output:
         out=directory("results/work/studies/{study}/{cohort}/{scan}/target"),
         image="results/studies/{study}/{cohort}/{scan}_label-WM_desc-reference_fod.nii.gz",
+        sidecar_too="results/studies/{study}/{cohort}/{scan}_label-WM_desc-reference_fod.json",
     log:
         "results/logs/reference/{study}/{cohort}/{scan}.log",
     conda:

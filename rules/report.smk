@@ -1,38 +1,80 @@
 # The page and the table that a run ends in.
 
+from kqfold.bids_uris import WORKING_FOLDER, dataset_links
+from kqfold.workflow.folders import SET_ASIDE
+from kqfold.workflow.needs import paths_in
+
+
+def scored_scans(name):
+    """The scans behind a study's scores, under the word that their conditions start with, if they have one."""
+    study = settings.studies[name]
+    if name in plan.parts:
+        whole, members = {cohort: cohort for cohort in getattr(study, "also_test", ())}, {
+            "": plan.members(name, "test")
+        }
+    else:
+        whole, members = dict(zip(("", "external"), study.cohorts, strict=False)), {}
+    members |= {word: [(cohort, scan) for scan in plan.scans[cohort]] for word, cohort in whole.items()}
+    return {
+        word: [(cohort, scan_name(scan), plan.scans[cohort][scan].subject) for cohort, scan in scans]
+        for word, scans in members.items()
+    }
+
+
+def datasets():
+    """The folders that are BIDS derivatives, each with the links that its sidecars may name."""
+    cohorts = {f"results/cohorts/{name}": name for name in settings.cohorts if plan.images(name)}
+    cohorts |= {
+        f"results/studies/{name}/{each}": each for name in plan.parts for each in settings.studies[name].cohorts
+    }
+    cohorts |= {f"results/apply/{name}": item.cohort for name, item in settings.apply.items()}
+    links = {
+        name: dataset_links(map(Path, ["/", *paths_in([entry.files for entry in scans.values()])]))
+        for name, scans in plan.scans.items()
+    }
+    return {
+        folder: links[cohort] | {WORKING_FOLDER: os.path.relpath(".", folder)} for folder, cohort in cohorts.items()
+    }
+
 
 def summary_args(wildcards):
     return {
-        "studies": [
-            (Path(f"results/studies/{name}/metrics.tsv"), Path(f"results/studies/{name}/section.html"))
-            for name in settings.studies
-        ],
-        "cohorts": [
-            {
-                "name": name,
+        "studies": {
+            name: {
+                "metrics": Path(f"results/studies/{name}/metrics.tsv"),
+                "section": Path(f"results/studies/{name}/section.html"),
+                "cohorts": study.cohorts,
+                "scored": scored_scans(name),
+            }
+            for name, study in settings.studies.items()
+        },
+        "cohorts": {
+            name: {
                 "simulated": cohort.simulated,
                 "notes": cohort.notes(plan.source_folder(name)),
                 "surveys": surveys_of(name),
             }
             for name, cohort in settings.cohorts.items()
-        ],
-        "applications": {name: sidecars_of(name) for name in settings.apply},
-        "datasets": [
-            *(f"results/cohorts/{name}" for name in settings.cohorts if plan.images(name)),
-            *(f"results/studies/{name}/{cohort}" for name in plan.parts for cohort in settings.studies[name].cohorts),
-            *(f"results/apply/{name}" for name in settings.apply),
-        ],
+        },
+        "applications": {
+            name: {"cohort": item.cohort, "sidecars": sidecars_of(name)} for name, item in settings.apply.items()
+        },
+        "datasets": datasets(),
     }
+
+
+def summary_reads(wildcards):
+    quality = [Path(f"results/cohorts/{name}/qc.tsv") for name in settings.cohorts if plan.images(name)]
+    return summary_args(wildcards), quality, [Path(f"results/apply/{name}/scans.tsv") for name in settings.apply]
 
 
 rule summary:
     input:
-        needs(summary_args),
-        [f"results/cohorts/{name}/qc.tsv" for name in settings.cohorts if plan.images(name)],
-        [f"results/apply/{name}/scans.tsv" for name in settings.apply],
+        needs("summary", summary_reads),
     output:
         page=report("results/report.html", category="Report"),
         metrics=report("results/metrics.tsv", category="Scores"),
+        set_aside=SET_ASIDE,
     log:
         "results/logs/summary/all.log",
     conda:

@@ -14,10 +14,11 @@ def simulate_args(wildcards):
 
 rule simulate:
     input:
-        needs(simulate_args),
+        needs("simulate"),
     output:
         dwi="results/sourcedata/{cohort}/sub-{number}_dwi.nii.gz",
-        tables_too=multiext("results/sourcedata/{cohort}/sub-{number}_dwi", ".bval", ".bvec"),
+        tables_too=multiext("results/sourcedata/{cohort}/sub-{number}_dwi", ".bval", ".bvec", ".json"),
+        truth_too="results/sourcedata/{cohort}/sub-{number}_desc-true_peaks.nii.gz",
         mask_too="results/sourcedata/{cohort}/sub-{number}_mask.nii.gz",
     log:
         "results/logs/simulate/{cohort}/{number}.log",
@@ -42,6 +43,8 @@ def simulate_structural_args(wildcards):
 
 
 rule simulate_structural:
+    input:
+        needs("simulate_structural"),
     output:
         t1w="results/sourcedata/{cohort}/sub-{number}_T1w.nii.gz",
         t2w="results/sourcedata/{cohort}/sub-{number}_T2w.nii.gz",
@@ -66,12 +69,13 @@ rule simulate_structural:
 def survey_args(wildcards):
     scan = (plan.surveyed if wildcards.state else plan.raw)(*member(wildcards))
     on_disk = not (wildcards.state or settings.cohorts[wildcards.cohort].is_fetched())
-    return {"files": scan.files, "reading": scan.reading, "tolerant": on_disk, "preprocessed": bool(wildcards.state)}
+    tolerant = on_disk or not plan.is_studied(wildcards.cohort)
+    return {"files": scan.files, "reading": scan.reading, "tolerant": tolerant, "preprocessed": bool(wildcards.state)}
 
 
 rule survey:
     input:
-        needs(survey_args),
+        needs("survey"),
     output:
         out=directory("results/work/surveys/{cohort}/{scan}{state}"),
     log:
@@ -101,11 +105,6 @@ def check_args(wildcards):
         for name, study in settings.studies.items()
         if study.task == "fod"
     }
-    alike |= {
-        f"apply.{name}": [f"{item.cohort}/{scan_name(scan)}" for scan in plan.founders[item.cohort]]
-        for name, item in settings.apply.items()
-        if not (item.responses or plan.applied[name].folder)  # so they share the cohort's responses
-    }
     # The check opens no model or responses that the run makes: it would have to wait for the jobs that it guards.
     methods = [
         (name, study.task, method.model_copy(update={"start": None}) if is_result(method.start) else method)
@@ -116,6 +115,7 @@ def check_args(wildcards):
     responses = [item.responses for item in settings.apply.values()]
     return {
         "surveys": {name: plan.raw(cohort, scan).folder for cohort in on_disk for name, scan in names[cohort].items()},
+        "may_fail": [name for cohort in on_disk if not plan.is_studied(cohort) for name in names[cohort]],
         "alike": alike,
         "methods": methods,
         "models": [folder for folder in models if folder and not is_result(folder)],
@@ -126,7 +126,7 @@ def check_args(wildcards):
 
 checkpoint check:
     input:
-        needs(check_args),
+        needs("check"),
     output:
         out="results/work/checked.txt",
     log:
@@ -145,6 +145,10 @@ checkpoint check:
         "../scripts/check.py"
 
 
+def plans_at_once():
+    return workflow.output_settings.dryrun or workflow.dag_settings.until or not workflow.is_main_process
+
+
 def once_checked(*targets):
     """An input function that asks for the targets only after the check has passed, or at once for -n and --until.
 
@@ -153,11 +157,19 @@ def once_checked(*targets):
     """
 
     def inputs(wildcards):
-        at_once = workflow.output_settings.dryrun or workflow.dag_settings.until
-        checked = rules.check.output if at_once else checkpoints.check.get().output
+        checked = rules.check.output if plans_at_once() else checkpoints.check.get().output
         return [*checked, *targets]
 
     return inputs
+
+
+def usable(cohort):
+    """A cohort's scans, less those that the check sets aside. A plan that can't wait goes by the last check."""
+    if plan.is_studied(cohort) or settings.cohorts[cohort].is_fetched() or not plan.images(cohort):
+        return list(plan.scans[cohort])
+    if not plans_at_once():
+        checkpoints.check.get()
+    return [scan for scan in plan.scans[cohort] if not plan.is_refused(cohort, scan)]
 
 
 def preprocess_args(wildcards):
@@ -167,7 +179,7 @@ def preprocess_args(wildcards):
 
 rule preprocess:
     input:
-        needs(preprocess_args),
+        needs("preprocess"),
     output:
         files_too=multiext(
             "results/cohorts/{cohort}/{scan}_desc-preproc_dwi", ".nii.gz", ".bval", ".bvec", "_mask.nii.gz", ".json"
@@ -192,12 +204,12 @@ def surveys_of(cohort):
 
 
 def quality_args(wildcards):
-    return {"sidecars": surveys_of(wildcards.cohort), "key": "Quality"}
+    return {"surveys": surveys_of(wildcards.cohort)}
 
 
 rule quality:
     input:
-        needs(quality_args),
+        needs("quality"),
     output:
         out="results/cohorts/{cohort}/qc.tsv",
     log:

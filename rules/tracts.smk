@@ -41,7 +41,7 @@ wildcard_constraints:
 
 rule atlas:
     input:
-        lambda wildcards: ATLAS_FILES[wildcards.atlas],
+        needs("atlas", lambda wildcards: ATLAS_FILES[wildcards.atlas]),
     output:
         out="results/work/atlases/{atlas}.npz",
     log:
@@ -71,10 +71,13 @@ def extract_tracts_args(wildcards):
     }
 
 
+def extract_tracts_reads(wildcards):
+    return plan.surveyed(*member(wildcards)), extract_tracts_args(wildcards)["prepared"]
+
+
 rule extract_tracts:
     input:
-        needs(lambda wildcards: plan.surveyed(*member(wildcards))),
-        "results/work/atlases/{atlas}.npz",
+        needs("extract_tracts", extract_tracts_reads),
     output:
         out=directory("results/cohorts/{cohort}/{scan}_atlas-{atlas}_tracts"),
     log:
@@ -96,14 +99,15 @@ def report_tracts_args(wildcards):
     atlas, cohort = ATLASES[wildcards.atlas], wildcards.cohort
     check_atlas(plan, atlas, cohort)
     return {
-        "folders": {scan_name(scan): tracts_folder(atlas, cohort, scan) for scan in plan.images(cohort)},
+        "folders": {scan_name(scan): tracts_folder(atlas, cohort, scan) for scan in usable(cohort)},
+        "surveys": surveys_of(cohort),
         "title": f"kqfold: the tracts of cohort {cohort}",
     }
 
 
 rule report_tracts:
     input:
-        needs(report_tracts_args),
+        needs("report_tracts"),
     output:
         path=report("results/cohorts/{cohort}/atlas-{atlas}_tracts.html", category="Tracts"),
     log:

@@ -42,7 +42,7 @@ def train_fod_args(wildcards):
 
 rule train_fod:
     input:
-        needs(train_fod_args),
+        needs("train_fod"),
     output:
         out=directory("results/studies/{study}/models/{condition}/{method}"),
     log:

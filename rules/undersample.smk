@@ -17,7 +17,7 @@ def undersample_args(wildcards):
 
 rule undersample:
     input:
-        needs(undersample_args),
+        needs("undersample"),
     output:
         out=directory("results/work/studies/{study}/{cohort}/{scan}/short/{condition}"),
     log:

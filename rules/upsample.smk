@@ -1,7 +1,6 @@
 # An upsample study, from full scans to its scores, and its models on new scans.
 
 from kqfold.methods.registry import EXTRAS
-from kqfold.training.model import WEIGHTS
 from kqfold.workflow.upsample import structural_files
 
 try:
@@ -23,7 +22,7 @@ def upsample_store_args(wildcards):
 
 rule upsample_store:
     input:
-        needs(upsample_store_args),
+        needs("upsample_store"),
     output:
         out=directory("results/work/studies/{study}/{cohort}/{scan}/stored"),
     log:
@@ -53,7 +52,7 @@ def upsample_extra_args(wildcards):
 
 rule upsample_extra:
     input:
-        needs(upsample_extra_args),
+        needs("upsample_extra"),
     output:
         out=directory("results/work/studies/{study}/{cohort}/{scan}/extra/{kind}"),
     log:
@@ -91,15 +90,15 @@ def upsample_train_args(wildcards):
     }
 
 
-def upsample_shipped(wildcards):
-    """kqnet's model folder only points to them, and all that used it must rerun when they change."""
-    return [SHIPPED / WEIGHTS] if settings.studies[wildcards.study].method(wildcards.method).method == "kqnet" else []
+def upsample_train_reads(wildcards):
+    """kqnet's model folder only points to the shipped weights, and all that used it must rerun when they change."""
+    is_shipped = settings.studies[wildcards.study].method(wildcards.method).method == "kqnet"
+    return upsample_train_args(wildcards), SHIPPED if is_shipped else None
 
 
 rule upsample_train:
     input:
-        needs(upsample_train_args),
-        upsample_shipped,
+        needs("upsample_train", upsample_train_reads),
     output:
         out=directory("results/studies/{study}/models/{condition}/{method}"),
     log:
@@ -133,7 +132,7 @@ def upsample_evaluate_args(wildcards):
 
 rule upsample_evaluate:
     input:
-        needs(upsample_evaluate_args),
+        needs("upsample_evaluate"),
     output:
         out=directory("results/work/studies/{study}/{cohort}/{scan}/upsampled/{method}"),
     log:
@@ -176,7 +175,7 @@ def upsample_summarise_args(wildcards):
 
 rule upsample_summarise:
     input:
-        needs(upsample_summarise_args),
+        needs("upsample_summarise"),
     output:
         metrics="results/studies/{study}/metrics.tsv",
         section="results/studies/{study}/section.html",
@@ -209,10 +208,9 @@ def upsample_apply_args(wildcards):
 
 rule upsample_apply:
     input:
-        needs(upsample_apply_args),
+        needs("upsample_apply"),
     output:
-        image="results/apply/{application}/{scan}_desc-upsampled_dwi.nii.gz",
-        tables_too=multiext("results/apply/{application}/{scan}_desc-upsampled_dwi", ".bval", ".bvec", ".json"),
+        sidecar="results/apply/{application}/{scan}_desc-upsampled_dwi.json",
     log:
         "results/logs/upsample_apply/{application}/{scan}.log",
     wildcard_constraints:

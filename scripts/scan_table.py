@@ -1,4 +1,4 @@
-from kqfold.stages.report import scan_table
+from kqfold.stages.scan_tables import scan_table
 from kqfold.workflow.job import run
 
 run(snakemake, scan_table)

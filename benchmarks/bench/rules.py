@@ -21,6 +21,7 @@ LEFT_OUT = {
     "download_hcp_structural": "its time is the network's",
     "download_mdt": "its time is the network's",
     "download": "it only names other rules' files",
+    "ending": "it runs nothing",
     "all": "it only names other rules' files",
 }
 SUBJECT = "sub-1/dwi/sub-1"

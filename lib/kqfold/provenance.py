@@ -2,13 +2,14 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json
 
+from kqfold.bids_uris import bids_uri, dataset_links
 from kqfold.files import write_text
 
 LIBRARIES = ("kqfold", "numpy", "scipy", "numba", "nibabel", "dipy", "SimpleITK", "torch")
@@ -24,11 +25,15 @@ def read_json(path: Path) -> Any:
     return json.loads(Path(path).read_bytes())
 
 
-def write_sidecar(path: Path, inputs: Iterable[Path] | Mapping[str, Any], settings: object, **more: object) -> None:
-    """Record the inputs, the settings and the versions of the libraries in use."""
+def write_sidecar(path: Path, inputs: Iterable[Path], settings: object, **more: object) -> None:
+    """Record the inputs, the settings and the versions of the libraries in use.
+
+    The links lie in the sidecar too, because a command's output folder is no dataset and has no description.
+    """
+    inputs = list(inputs)
+    sources = {"Sources": list(map(bids_uri, inputs)), "DatasetLinks": dataset_links(inputs)}
     versions = {name: version(name) for name in LIBRARIES if name in sys.modules}
-    sources = inputs if isinstance(inputs, Mapping) else list(inputs)
-    write_json(path, {"Sources": sources, "Settings": settings, "Versions": versions, **more})
+    write_json(path, {**sources, "Settings": settings, "Versions": versions, **more})
 
 
 def sidecar_of(image: Path) -> Path:

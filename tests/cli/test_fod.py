@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from urllib.parse import unquote
 
 import nibabel as nib
 import numpy as np
@@ -49,7 +50,8 @@ def test_the_command_finds_the_true_fibres_without_torch(subject, files, tmp_pat
     assert run.returncode == 0, run.stderr
     assert names(tmp_path / "out") == OUTPUTS
     sidecar = read_json(tmp_path / "out/fod.json")
-    assert sidecar["Sources"] == [str(path) for path in files.paths()]
+    assert list(map(unquote, sidecar["Sources"])) == [f"bids:root:{path.relative_to('/')}" for path in files.paths()]
+    assert sidecar["DatasetLinks"] == {"root": "file:///"}
     assert sidecar["Notes"][0] in run.stderr
     single = subject.anatomy.fractions[:, 0] > 0.8
     peaks = find_peaks(read_image(tmp_path / "out/wm_fod.nii.gz")[0][subject.anatomy.mask][single])[0][:, 0]

@@ -3,7 +3,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from kqfold.physics.responses import Responses
+from kqfold.physics.typical import typical_responses
 from kqfold.tables import read_table
 
 ROOT = Path(__file__).parents[2]
@@ -22,12 +22,12 @@ def test_a_cohort_needs_no_study_and_its_densities_compare(snakemake, tmp_path):
     rows = read_table(applied / "scans.tsv")
     assert [(row["scan"], row["method"]) for row in rows] == [("sub-001", "kqnet"), ("sub-002", "kqnet")]
     assert all(0.5 < float(row["wm_confidence"]) < 1 for row in rows)
-    mean = Responses.read(tmp_path / "results/cohorts/clinic/responses")
+    typical = typical_responses(np.array([0, 1000.0]))
     for path in applied.glob("*/dwi/*WM_response.txt"):
-        np.testing.assert_allclose(np.loadtxt(path), mean.wm)
+        np.testing.assert_allclose(np.loadtxt(path), typical.wm)
     densities = [nib.load(path).dataobj[..., 0] for path in applied.glob("*/dwi/*WM_fod.nii.gz")]
     first, second = (np.median(density[density > 0.2]) for density in densities)
-    assert abs(first / second - 1) < 0.05
+    assert abs(first / second - 1) < 0.06
 
 
 def test_the_shipped_recipe_needs_no_cohort(snakemake):

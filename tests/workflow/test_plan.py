@@ -7,7 +7,7 @@ import pytest
 from kqfold.cli.run import snakemake_command
 from kqfold.config import validate
 from kqfold.errors import InputError
-from kqfold.provenance import write_json
+from kqfold.provenance import write_json, write_sidecar
 from kqfold.workflow.plan import Plan, inputs_of
 
 STUDY = {"task": "fod", "cohort": "a", "split": {"validation": 0}, "samplings": [0.11], "methods": ["mvvs"]}
@@ -53,13 +53,29 @@ def test_another_session_is_no_test_subject_but_another_datasets_id_is():
     assert len(plan_pair(tree, make_tree("two", ("01", "a"))).members("fod", "test")) == 1
 
 
-def test_a_new_subject_does_not_become_the_lender_of_the_gradient_table():
+def test_the_lender_of_the_gradient_table_is_the_first_scan_whatever_ran_before():
     cohorts = {"real": make_tree("one", ("02", "a")), "a": {"source": "simulated", "subjects": 2, "like": "real"}}
-    lender = plan(cohorts=cohorts).lenders["a"]
+    write_sidecar(Path("results/sourcedata/a/sub-001_dwi.json"), plan(cohorts=cohorts).lenders["a"].files.paths(), {})
     make_tree("one", ("01", "a"))
     assert plan(cohorts=cohorts).lenders["a"].files.dwi.name == "sub-01_ses-a_dwi.nii"
-    write_json(Path("results/sourcedata/a/sub-001_dwi.json"), {"Sources": lender.files.paths()})
-    assert plan(cohorts=cohorts).lenders["a"].files.dwi.name == "sub-02_ses-a_dwi.nii"
+
+
+def test_a_scan_is_read_by_the_cohorts_settings_then_its_row_then_its_own():
+    tree = make_tree("one", ("01", "a"), ("01", "b"), ("02", "a"))
+    Path("one/participants.tsv").write_text("participant_id\tb0_threshold\nsub-01\t20\nsub-02\tn/a\n")
+    own = {"01": {"gradient_axes": "-x,y,z"}, "sub-01_ses-b": {"gradient_axes": "x,-y,z", "b0_threshold": 30}}
+    made = plan(cohorts={"a": tree | {"reading": {"b0_threshold": 10}, "scan_reading": own}})
+    readings = [made.raw("a", scan).reading for scan in made.scans["a"]]
+    assert [(each.b0_threshold, each.gradient_axes) for each in readings] == [
+        (20, "-x,y,z"),
+        (30, "x,-y,z"),
+        (10, "check"),
+    ]
+    with pytest.raises(InputError, match="scan_reading names 1, which is no subject or scan"):
+        plan(cohorts={"a": tree | {"scan_reading": {"1": {}}}})
+    Path("one/participants.tsv").write_text("participant_id\tgradient_axes\nsub-01\t-x,y,z\nsub-02\tflip\n")
+    with pytest.raises(InputError, match="the gradient_axes of sub-02_ses-a is 'flip'"):
+        plan(cohorts={"a": tree})
 
 
 def test_a_cohort_without_images_neither_lends_a_table_nor_gets_fods():

@@ -90,6 +90,7 @@ def test_results(finished):
     assert pooled["csd", "bnmse"] == 1
     assert pooled["mvvs", "rate"] == pytest.approx(0.3, abs=0.01)
     assert all(0.5 < pooled[method, "acc"] < 1 for method in ("csd", "smoothed-csd", "mvvs"))
+    assert {row["protocol"] for row in rows} == {"16 at b=1000, 20 at b=2000; 4 x 4 x 4 mm"}
     page = (results / "report.html").read_text("utf-8")
     assert "MVVS + SphereConv" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
@@ -123,23 +124,42 @@ def test_a_change_reruns_what_depends_on_it_and_nothing_else(finished, file, old
     assert kept not in jobs
 
 
-def test_bad_new_scans_are_listed_together_and_a_good_one_runs_only_its_own_jobs(finished):
+def test_a_file_lost_from_a_model_is_made_again_but_new_dates_and_a_lost_snakemake_folder_cost_nothing(finished):
+    for path in (*(finished / SCANS).iterdir(), *(finished / "scripts").iterdir()):
+        path.touch()
+    weights = finished / "results/studies/fod/models/30pct/mvvs/weights.safetensors"
+    hidden = [path.rename(path.with_suffix(".hidden")) for path in (weights, finished / ".snakemake/metadata")]
+    try:
+        jobs = pending(finished)
+    finally:
+        shutil.rmtree(finished / ".snakemake/metadata")
+        hidden[0].rename(weights)
+        hidden[1].rename(finished / ".snakemake/metadata")
+    assert jobs == dict.fromkeys(
+        ["train_fod", "evaluate_fod", "summarise_fod", "apply_fod", "applied_table", "summary", "all"], 1
+    )
+
+
+def test_bad_scans_stop_a_study_and_are_listed_together_in_the_last_lines(finished):
     scans = finished / SCANS
     for name in ("cut", "short"):
         for ending in ("nii.gz", "bval", "bvec"):
             shutil.copy(scans / f"3.{ending}", scans / f"{name}.{ending}")
     os.truncate(scans / "cut.nii.gz", 200_000)
     edit(scans / "short.bval", "0 0 ", "0 ")
-    list_subjects(finished / "new.csv", ("<b>", 2), ("a", "cut"), ("b", "short"), ("c", 3))
+    list_subjects(finished / "old.csv", ("010", 0), ("sub-02", 1), ("a", "cut"), ("b", "short"))
     status, said = snakemake(finished)
-    assert status != 0
-    assert re.search(r"2 problem.*\n.*sub-a.*cut\.nii\.gz.*\n.*sub-b.*37", said), said
+    list_subjects(finished / "old.csv", ("010", 0), ("sub-02", 1))
+    assert status == 1
+    assert re.search(r"2 problem.*\n.*sub-a.*cut\.nii\.gz.*\n.*sub-b.*37.*\n.*check/all\.log.*\n\Z", said), said
     assert "Traceback" not in said
-    assert "rule apply_fod" not in said
+    assert "rule slab" not in said
 
+
+def test_a_new_scan_runs_only_its_own_jobs(finished):
     list_subjects(finished / "new.csv", ("<b>", 2), ("c", 3))
-    summaries = {"check": 1, "quality": 1, "applied_table": 2, "summary": 1, "all": 1}
+    summaries = {"check": 1, "quality": 1, "applied_table": 2, "summary": 1, "ending": 1, "all": 1}
     edit(finished / "config.yaml", "model: csd", "model: smoothed-csd")  # not to be hidden by the new check
     status, said = snakemake(finished)
     assert status == 0, said
-    assert jobs_in(said) == {"apply_fod": 1 + 2, **summaries}
+    assert jobs_in(said) == {"survey": 1, "apply_fod": 1 + 2, **summaries}

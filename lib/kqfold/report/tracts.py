@@ -17,7 +17,12 @@ _LABELS = {"fa": "FA", "md": "MD (µm²/ms)"}
 _SIDES = (("Left", "#1f5fa8"), ("Right", "#d9731a"))
 
 
-def tracts_section(folders: Mapping[str, Path], heading: str = "Tracts", most: int | None = None) -> Markup:
+def tracts_section(
+    folders: Mapping[str, Path],
+    heading: str = "Tracts",
+    most: int | None = None,
+    protocols: Mapping[str, str] | None = None,
+) -> Markup:
     """From each scan's name and its folder of results. Overlays run from the worst registration, up to `most`."""
     profiles = {name: Profiles.read(folder) for name, folder in folders.items()}
     sidecars = {name: read_json(folder / "tensors.json") for name, folder in folders.items()}
@@ -35,6 +40,7 @@ def tracts_section(folders: Mapping[str, Path], heading: str = "Tracts", most: i
     rows = [
         {
             "scan": name,
+            **({"protocol": protocols.get(name)} if protocols else {}),
             "scan quality": sidecars[name].get("Quality", {}).get("verdict"),  # results of release 0.1 have none
             "registration": "passed" if qualities[name]["passed"] else "FAILED",
             "r, affine": qualities[name]["affine_correlation"],

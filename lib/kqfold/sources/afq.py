@@ -49,7 +49,7 @@ class AFQCohort(Cohort):
 
     @model_validator(mode="after")
     def _no_images(self) -> Self:
-        if unused := self.model_fields_set & {"preprocess", "reading"}:
+        if unused := self.model_fields_set & {"preprocess", "reading", "scan_reading"}:
             raise ValueError(f"an afq cohort holds no scans: remove {some(sorted(unused))}")
         return self
 

@@ -4,14 +4,18 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import ValidationError, model_validator
 
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.settings import Settings
+from kqfold.tables import bare_label, some
+
+# The settings that a cohort's table may give for one scan, in columns of these names.
+READING_COLUMNS = ("b0_threshold", "b_units", "vector_lengths", "gradient_axes")
 
 
 def bids_label(text: str) -> str:
@@ -60,6 +64,7 @@ class Cohort(Settings):
     state: Literal["preprocessed", "raw"] = "preprocessed"
     preprocess: tuple[Literal["denoise", "gibbs", "motion"], ...] = ()
     reading: Reading = Reading()
+    scan_reading: dict[str, Reading] = {}  # by subject, or by a scan's name such as sub-01_ses-2
 
     @model_validator(mode="after")
     def _preprocess_raw_only(self) -> Self:
@@ -73,6 +78,32 @@ class Cohort(Settings):
         Scans that a rule fetches or makes lie in `folder`. With `offline`, as in a dry run, ask no server.
         """
         raise NotImplementedError
+
+    def readings(self, scans: Mapping[str, Entry]) -> dict[str, Reading]:
+        """How each scan is read: by `reading`, then its row of the table, then `scan_reading`."""
+        given = {bare_label(name): reading for name, reading in self.scan_reading.items()}
+        names = {key: (entry.subject, bare_label(entry.stem)) for key, entry in scans.items()}
+        if unknown := sorted(given.keys() - {name for pair in names.values() for name in pair}):
+            known = some(entry.stem for entry in scans.values())
+            raise InputError(f"scan_reading names {some(unknown)}, which is no subject or scan. The scans are {known}.")
+        readings = {}
+        for key, entry in scans.items():
+            own: dict[str, Any] = {name: entry.attributes[name] for name in READING_COLUMNS if name in entry.attributes}
+            for name in names[key]:
+                own |= given[name].model_dump(exclude_unset=True) if name in given else {}
+            readings[key] = self._reading_with(own, entry)
+        return readings
+
+    def _reading_with(self, own: Mapping[str, Any], entry: Entry) -> Reading:
+        """An axis order is taken as given only for one scan, and only a raw cohort's scans are registered."""
+        check_axes = self.reading.gradient_axes != "check" and "gradient_axes" not in own
+        fields = self.reading.model_dump() | {"check_axes": check_axes} | dict(own)
+        try:
+            return Reading.model_validate(fields | {"realign": fields["realign"] and self.state == "raw"})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            message = problem["msg"].removeprefix("Value error, ")
+            raise InputError(f"the {problem['loc'][0]} of {entry.stem} is {problem['input']!r}: {message}.") from None
 
     def structural(self, entry: Entry, folder: Path) -> StructuralFiles:
         """A scan's T1 and T2 images, or an InputError. It is asked only when a method reads them."""

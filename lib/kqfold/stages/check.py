@@ -1,10 +1,11 @@
 """What is checked before any long job: every scan on disk, and every method's settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from kqfold.data.gradients import same_shell
 from kqfold.errors import InputError
 from kqfold.files import write_text
 from kqfold.methods.base import Method
@@ -23,13 +24,14 @@ def check(
     device: str,
     out: Path,
     responses: Sequence[Path] = (),
+    may_fail: Collection[str] = (),
 ) -> None:
     """Raise one error that lists every problem.
 
-    `surveys` are by scan name, `alike` names the scans that must have the same shells under each config key, and
-    `methods` are (study, task, settings).
+    `surveys` are by scan name. Problems of the scans in `may_fail` stop nothing: those are set aside. `alike`
+    names the scans that must have the same shells under each config key, and `methods` are (study, task, settings).
     """
-    found = {name: read_json(folder / SURVEY) for name, folder in surveys.items()}
+    found = {name: read_json(surveys[name] / SURVEY) for name in sorted(set(surveys) - set(may_fail))}
     problems = [f"{name}: {survey['Problem']}" for name, survey in found.items() if "Problem" in survey]
     for key, names in alike.items():
         shells = {name: np.array(found[name]["Shells"]) for name in names if "Shells" in found.get(name, {})}
@@ -55,7 +57,7 @@ def check(
                 problems.append(str(error))
     if problems:
         raise InputError("\n".join([f"The check found {len(problems)} problem(s):", *(f"- {p}" for p in problems)]))
-    write_text(out, f"{len(surveys)} scans and {len(methods)} methods passed.\n")
+    write_text(out, f"{len(found)} scans and {len(methods)} methods passed.\n")
 
 
 def _check_method(base: type[Method], settings: MethodSettings, device: str) -> None:
@@ -67,13 +69,20 @@ def _check_method(base: type[Method], settings: MethodSettings, device: str) -> 
 
 
 def _odd_shells(shells: Mapping[str, np.ndarray]) -> list[str]:
+    """Any two of the scans that pass have the same shells, so no later job refuses the pair."""
     if not shells:
         return []
     ordered = sorted(shells, key=lambda name: (len(shells[name]), shells[name].sum()))
-    usual = shells[ordered[len(ordered) // 2]]
+    lowest = highest = usual = shells[ordered[len(ordered) // 2]]
+    odd = []
+    for name in sorted(ordered, key=lambda name: abs(shells[name].sum() - usual.sum())):
+        own = shells[name]
+        if len(own) == len(usual) and same_shell(own, [lowest, highest]).all():
+            lowest, highest = np.minimum(lowest, own), np.maximum(highest, own)
+        else:
+            odd.append(name)
     return [
-        f"{name} has shells b={own.round().tolist()}, and the others b={usual.round().tolist()}. "
+        f"{name} has shells b={shells[name].round().tolist()}, and the others b={usual.round().tolist()}. "
         "Scans that share responses or a model need the same shells: put it in a cohort of its own."
-        for name, own in shells.items()
-        if len(own) != len(usual) or not np.allclose(own, usual, rtol=0.05, atol=50)
+        for name in odd
     ]

@@ -60,5 +60,6 @@ def classify_extracted(model: Path, scans: Extraction, outs: Sequence[str], devi
             prediction = predict(classifier, scan.profiles, scan.acquisition)
         except TooLittle as error:
             prediction = {"notice": NOTICE, **dict.fromkeys(SUMMARY), "warnings": [f"Not scored. {error}"]}
+            prediction["Problem"] = str(error)
         summary = {key: prediction[key] for key in SUMMARY}
         write_sidecar(Path(out), [model], {}, **prediction, Summary=summary, Notes=[*prediction["warnings"], NOTICE])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -18,11 +19,12 @@ from kqfold.metrics.fod import white_matter
 from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.physics.responses import Responses, estimate_responses
 from kqfold.physics.sampling import Sampling
+from kqfold.physics.typical import typical_for
 from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
 from kqfold.report.reconstruct import write_report
 from kqfold.stages.fod import tissue_folder
-from kqfold.stages.publish import published
+from kqfold.stages.publish import publish
 from kqfold.stages.surveyed import Surveyed, checked_scan, given_files
 
 ENDINGS = {
@@ -46,15 +48,16 @@ def reconstruct(
     out: Path | str,
     reading: Reading = DEFAULT_READING,
     model: Path | str = "kqnet",
-    responses: Path | None = None,
+    responses: Path | Literal["typical"] | None = None,
     device: str = "cpu",
     normalise: bool | None = None,
 ) -> tuple[str, ...]:
     """Write tissue images, confidence and a report into `out`, all or none of them, and return notes for the user.
 
     `files` may be the image's path alone. `model` is a model folder, or the name of a method that needs none.
-    Responses are those given, else the model's, else the scan's own. With the scan's own, densities keep its bias
-    field, as those of `kqfold fod` do; otherwise they are normalised, so that they compare across scans.
+    Responses are those given (a folder, or `typical`), else the model's, else the scan's own. With the scan's
+    own, densities keep its bias field, as those of `kqfold fod` do; otherwise they are normalised, so that they compare
+    across scans.
     """
     source = ScanFiles(dwi=Path(files)) if isinstance(files, Path | str) else files
     files, out = given_files(source), Path(out)
@@ -66,12 +69,13 @@ def reconstruct(
         method = FodMethod.load(folder, device)
         responses = responses or (folder if (folder / "wm_response.txt").exists() else None)
     normalise = responses is not None if normalise is None else normalise
-    given = Responses.read(responses) if responses else None
+    given = Responses.read(responses) if responses and responses != "typical" else None
     checked = checked_scan(source, reading)
     scan = checked.scan
     axis = method.facts.get("trained_on", {}).get("axis", scan.grid.slice_axis)
     with about(files.dwi):
         used = given or estimate_responses(scan)
+        used = typical_for(used) if responses == "typical" else used
         short = ShortScan(scan, Sampling.full(scan.mask.shape, len(scan.gradients), axis), used)
         notes = (*checked.notes, *method.check(short))
         used = used.for_shells(scan.gradients.shells)
@@ -123,6 +127,10 @@ def _misfit(short: ShortScan, estimate: Estimate) -> tuple[np.ndarray, np.ndarra
     return np.sqrt(by_voxel), np.sqrt(by_volume / len(signal))
 
 
-def apply_fod(scan: Surveyed, model: Path | str, responses: Path | None, device: str, image: Path) -> None:
-    with published(image, ENDINGS) as folder:
+def apply_fod(
+    scan: Surveyed, model: Path | str, responses: Path | Literal["typical"] | None, device: str, sidecar: Path
+) -> list[Path]:
+    def write(folder: Path) -> None:
         reconstruct(scan, folder, scan.reading, model, responses, device, normalise=True)
+
+    return publish(scan, write, sidecar, ENDINGS)

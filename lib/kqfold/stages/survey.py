@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_image
+from kqfold.data.protocol import Protocol
 from kqfold.errors import InputError, about
 from kqfold.files import whole_folder
 from kqfold.physics.responses import estimate_responses
@@ -42,4 +43,5 @@ def survey(files: ScanFiles, reading: Reading, out: Path, tolerant: bool = False
             write_lost(checked, scratch / LOST)
         facts = {"grid": str(scan.grid), "volumes": str(scan.gradients), "brain_voxels": len(scan.signal)}
         entries["Quality"] = {"verdict": checked.quality.verdict} | facts | entries["Quality"]
+        entries["Protocol"] = Protocol.of(scan.gradients, scan.grid)
         write_sidecar(scratch / SURVEY, checked.sources, reading, Shells=scan.gradients.shells, **entries)

@@ -10,6 +10,7 @@ from kqfold.provenance import read_json
 from kqfold.report.page import write_page
 from kqfold.report.quality import quality_section, verdict_section
 from kqfold.report.tracts import tracts_section
+from kqfold.stages.scan_tables import protocols_of
 from kqfold.stages.tracts_scan import extract_tracts
 from kqfold.tracts.settings import Atlas
 
@@ -24,9 +25,11 @@ def tracts(files: ScanFiles, reading: Reading, atlas: Atlas, out: Path) -> tuple
     return notes
 
 
-def report_tracts(folders: Mapping[str, Path], path: Path, title: str) -> None:
-    """Write one page on the scans that `extract_tracts` left in `folders`, by name."""
-    sections = [tracts_section(folders)]
+def report_tracts(
+    folders: Mapping[str, Path], path: Path, title: str, surveys: Mapping[str, Path] | None = None
+) -> None:
+    """Write one page on the scans that `extract_tracts` left in `folders`, by name. A cohort's have `surveys`."""
+    sections = [tracts_section(folders, protocols=protocols_of(surveys or {}))] if folders else []
     if len(folders) == 1 and "Findings" in (sidecar := read_json(next(iter(folders.values())) / "tensors.json")):
         quality = Quality.from_record(sidecar)
         sections = [verdict_section(quality), *sections, quality_section(quality)]

@@ -17,7 +17,7 @@ from kqfold.methods.registry import MethodSettings
 from kqfold.methods.upsample.base import Upsampler
 from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
-from kqfold.stages.publish import published
+from kqfold.stages.publish import publish
 from kqfold.stages.surveyed import Surveyed, checked_scan, given_files
 from kqfold.tasks.upsample.targets import DIRECTIONS, MAX_TARGETS, Targets, fill_shells, joined, unmeasured
 
@@ -97,10 +97,12 @@ def upsample(
 
 
 def apply_upsample(
-    scan: Surveyed, model: Path, targets: Targets, structural: StructuralFiles | None, device: str, image: Path
-) -> None:
-    with published(image, ENDINGS) as folder:
+    scan: Surveyed, model: Path, targets: Targets, structural: StructuralFiles | None, device: str, sidecar: Path
+) -> list[Path]:
+    def write(folder: Path) -> None:
         upsample(scan, folder, model, targets, scan.reading, device, structural)
+
+    return publish(scan, write, sidecar, ENDINGS)
 
 
 def _wanted(

@@ -1,4 +1,4 @@
-"""What every script does around its stage: limit threads, keep a log, and show a user's error without a traceback."""
+"""What every script does around its stage: limit threads, keep a log and a record, and show a user's error plainly."""
 
 import hashlib
 import sys
@@ -10,6 +10,8 @@ from typing import Any, TextIO
 
 from kqfold import threads
 from kqfold.errors import InputError
+from kqfold.workflow import records
+from kqfold.workflow.contents import digest_of, is_compared_by_content
 
 FAILED = "kqfold error: "
 
@@ -34,6 +36,7 @@ def run(job: Any, stage: Callable[..., object], **more: object) -> None:
     """Call a stage with the rule's `args` parameter, its named outputs as paths, and `more`.
 
     An output whose name ends in `_too` is one that the stage writes beside the others without being told where.
+    A stage that writes files which its rule can't declare returns a list of them.
     """
     threads.limit(job.threads)
     sys.path.append(str(Path.cwd()))  # where users' own methods lie
@@ -41,13 +44,33 @@ def run(job: Any, stage: Callable[..., object], **more: object) -> None:
     with Path(job.log[0]).open("w", encoding="utf-8") as log:
         try:
             with redirect_stdout(log), redirect_stderr(_Tee(log, sys.stderr)):
-                stage(**job.params.args, **outputs, **more)
+                _recorded(job, lambda: stage(**job.params.args, **outputs, **more))
         except InputError as error:
             print(f"{FAILED}{error}", file=_Tee(log, sys.stderr))
             sys.exit(1)
-        except Exception:
+        except Exception as error:
             traceback.print_exc(file=log)
+            print(f"{FAILED}The {job.rule} job stopped unexpectedly, with {error!r}.", file=log)
             raise
+
+
+def _recorded(job: Any, call: Callable[[], object]) -> None:
+    if not hasattr(job.params, "code"):  # a download, which is made once and kept
+        call()
+        return
+    config, inputs, outputs = job.config["file"], _inputs(job), list(map(str, job.output))
+    records.forget(outputs[0], config)
+    contents = digest_of(inputs)  # first, so that a file replaced while the job runs is seen to have changed
+    returned = call()
+    files = [*map(Path, outputs), *(file for output in outputs for file in sorted(Path(output).rglob("*")))]
+    files += returned if isinstance(returned, list) else []
+    written = [str(file) for file in dict.fromkeys(files) if file.is_file()]
+    settings = records.settings_digest(job.params.args, job.params.code)
+    records.Record(config, settings, contents, inputs, outputs, written, str(job.log[0])).write()
+
+
+def _inputs(job: Any) -> list[str]:
+    return [str(path) for path in job.input if path != records.OUT_OF_DATE]
 
 
 def device(job: Any) -> str:
@@ -57,7 +80,8 @@ def device(job: Any) -> str:
 
 def checkpoint(job: Any) -> tuple[Path, str]:
     """A training's checkpoint file, and a key that changes with its settings, code and inputs."""
-    stamps = [(path, Path(path).stat().st_mtime_ns) for path in job.input]
+    inputs = _inputs(job)
+    stamps = [(path, Path(path).stat().st_mtime_ns) for path in inputs if not is_compared_by_content(path)]
     out = Path(job.output.out)
-    key = hashlib.sha256(repr((job.params.args, job.params.code, stamps)).encode()).hexdigest()
+    key = hashlib.sha256(repr((job.params.args, job.params.code, stamps, digest_of(inputs))).encode()).hexdigest()
     return out.with_name(f"{out.name}.checkpoint"), key

@@ -9,16 +9,17 @@ from kqfold.config import Config
 from kqfold.data.files import ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.registry import UNTRAINED, Extra, MethodSettings, locate
-from kqfold.provenance import read_json, sidecar_of
+from kqfold.provenance import read_json
 from kqfold.sources.base import Entry
-from kqfold.stages.surveyed import AS_WRITTEN, Surveyed
+from kqfold.stages.surveyed import AS_WRITTEN, SURVEY, Surveyed
 from kqfold.tables import some
 from kqfold.tasks.base import Part, SplitStudy
 from kqfold.tasks.people import People
 from kqfold.training.model import read_description
+from kqfold.workflow.contents import files_of
+from kqfold.workflow.folders import RESULTS, is_result
 from kqfold.workflow.needs import paths_in
 
-RESULTS = Path("results")
 PREPROCESSED = "_desc-preproc"
 Member = tuple[str, str]  # a cohort, and a scan of it as `sub-01/ses-2/dwi/sub-01_ses-2`
 T = TypeVar("T")
@@ -46,20 +47,11 @@ def scan_name(scan: str) -> str:
     return scan.rpartition("/")[2]
 
 
-def is_result(path: Path | str | None) -> bool:
-    return str(path).startswith(f"{RESULTS}/")
-
-
 def inputs_of(args: object) -> list[str]:
-    """The inputs of a job with these arguments.
-
-    A user's folder, such as a model, stands for its files: its own date stays the same when one is overwritten.
-    """
+    """The inputs of a job with these arguments. A user's folder, such as a model, stands for its files."""
     inputs = []
     for path in paths_in(args):
-        is_users_folder = not is_result(path) and Path(path).is_dir()
-        files = sorted(str(file) for file in Path(path).glob("[!.]*") if file.is_file()) if is_users_folder else []
-        inputs += files or [path]
+        inputs += ([] if is_result(path) else list(map(str, files_of(Path(path))))) or [path]
     return list(dict.fromkeys(inputs))
 
 
@@ -80,12 +72,12 @@ class Plan:
     def __init__(self, config: Config, offline: bool = False) -> None:
         self.config = config
         self.scans = _each("cohorts", config.cohorts, lambda name: self._list(name, offline))
+        self.readings = _each("cohorts", config.cohorts, lambda name: config.cohorts[name].readings(self.scans[name]))
         splits = [name for name, study in config.studies.items() if isinstance(study, SplitStudy)]
         self.parts = _each("studies", splits, self._split)
         self.applied = _each("apply", config.apply, self._resolve)
         borrowers = [name for name, cohort in config.cohorts.items() if getattr(cohort, "like", None)]
         self.lenders = _each("cohorts", borrowers, self._lender)
-        self.founders = {name: self._founders(name) for name in config.cohorts}
 
     def source_folder(self, cohort: str) -> Path:
         """Where a rule puts the scans that it fetches or makes."""
@@ -99,9 +91,7 @@ class Plan:
         """A scan as its source gives it."""
         files = self.scans[cohort][scan].files
         assert files is not None
-        settings = self.config.cohorts[cohort]
-        reading = settings.reading.model_copy(update={"realign": settings.reading.realign and settings.state == "raw"})
-        return Surveyed(files, reading, RESULTS / "work" / "surveys" / cohort / scan)
+        return Surveyed(files, self.readings[cohort][scan], RESULTS / "work" / "surveys" / cohort / scan)
 
     def surveyed(self, cohort: str, scan: str) -> Surveyed:
         """A scan as studies take it: preprocessed, if its cohort says so."""
@@ -113,8 +103,14 @@ class Plan:
         files = ScanFiles(dwi=Path(f"{stem}.nii.gz"), bval=Path(f"{stem}.bval"), bvec=Path(f"{stem}.bvec"), mask=mask)
         return Surveyed(files, AS_WRITTEN, Path(f"{raw.folder}{PREPROCESSED}"))
 
-    def cohort_responses(self, cohort: str) -> Path:
-        return RESULTS / "cohorts" / cohort / "responses"
+    def is_studied(self, cohort: str) -> bool:
+        """A study needs every scan of its cohorts. In any other cohort, a bad scan is set aside."""
+        return any(cohort in study.cohorts for study in self.config.studies.values())
+
+    def is_refused(self, cohort: str, scan: str) -> bool:
+        """Whether the scan's survey, as it now is, found a problem."""
+        survey = self.raw(cohort, scan).folder / SURVEY
+        return survey.exists() and "Problem" in read_json(survey)
 
     def members(self, study: str, *parts: Part) -> list[Member]:
         return [member for part in parts for member in self.parts[study][part]]
@@ -207,27 +203,8 @@ class Plan:
         return Applied(task, settings.method, Path(model), settings.extra)
 
     def _lender(self, cohort: str) -> Surveyed:
-        """The scan whose gradient table a simulated cohort takes: the first, or the one that it took before.
-
-        So a subject added to the lending cohort simulates nothing again, and retrains nothing.
-        """
+        """The scan whose gradient table a simulated cohort takes."""
         like = getattr(self.config.cohorts[cohort], "like", "")
-        scans = [self.raw(like, scan) for scan in self.images(like)]
-        if not scans:
+        if not (scans := self.images(like)):
             raise InputError(f"like names the cohort {like}, which has no images and so no gradient table.")
-        record = sidecar_of(self.raw(cohort, self.images(cohort)[0]).files.dwi)
-        used = read_json(record)["Sources"] if record.exists() else []
-        return next((scan for scan in scans if str(scan.files.dwi) in used), scans[0])
-
-    def _founders(self, cohort: str) -> list[str]:
-        """The scans whose mean responses serve a cohort: those it had when they were first made.
-
-        Scans added later use the same responses, so their densities compare and no earlier result changes.
-        """
-        record = self.cohort_responses(cohort) / "responses.json"
-        used = (
-            {Path(source).name.removesuffix(PREPROCESSED) for source in read_json(record)["Sources"]}
-            if record.exists()
-            else ()
-        )
-        return [scan for scan in self.images(cohort) if scan_name(scan) in used] or self.images(cohort)
+        return self.raw(like, scans[0])

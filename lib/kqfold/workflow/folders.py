@@ -1,0 +1,13 @@
+"""Where a run writes."""
+
+from pathlib import Path
+
+RESULTS = Path("results")
+RECORDS = RESULTS / "records"
+LOGS = RESULTS / "logs"
+SET_ASIDE = RESULTS / "set_aside.tsv"
+REMOVED = Path("results-removed")
+
+
+def is_result(path: Path | str | None) -> bool:
+    return str(path).startswith(f"{RESULTS}/")

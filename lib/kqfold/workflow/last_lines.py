@@ -1,0 +1,51 @@
+"""What a run prints after all of Snakemake's output: what failed, what was set aside, and what to do."""
+
+import atexit
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from kqfold.tables import read_table
+from kqfold.workflow.folders import LOGS, SET_ASIDE
+from kqfold.workflow.job import FAILED
+
+SET_ASIDE_STATUS = 3  # Snakemake's own are 1, for an error, and 2, for a wrong option
+MOST_LISTED = 10  # so that the list fits a screen
+
+
+def print_last(lines: Sequence[str]) -> None:
+    if lines:
+        atexit.register(print, "", *lines, sep="\n", file=sys.stderr)
+
+
+def failures(since: int) -> list[str]:
+    """The error that ends each log written since this time, in nanoseconds of the file system's clock."""
+    logs: dict[str, Path] = {}
+    for log in sorted(LOGS.rglob("*.log")):
+        if log.stat().st_mtime_ns >= since:
+            _, failed, message = log.read_text(encoding="utf-8", errors="replace").rpartition(FAILED)
+            if failed:
+                logs.setdefault(message.strip(), log)
+    listed = [f"{FAILED}{message}\n(The log is {log}.)" for message, log in logs.items()]
+    return _shortened(listed, f"in {LOGS}")
+
+
+def set_aside() -> list[str]:
+    rows = read_table(SET_ASIDE) if SET_ASIDE.exists() else []
+    if not rows:
+        return []
+    listed = [f"- {row['cohort']}/{row['scan']}{_where(row)}: {row['reason']}" for row in rows]
+    count = len({(row["cohort"], row["scan"]) for row in rows})
+    return [
+        *_shortened(listed, f"in {SET_ASIDE}"),
+        f"kqfold: {count} scan(s) were set aside, and the rest are done. Mend or remove them; {SET_ASIDE} lists them.",
+    ]
+
+
+def _where(row: dict[str, str]) -> str:
+    return f", under apply.{row['application']}" if "application" in row else ""
+
+
+def _shortened(lines: list[str], rest: str) -> list[str]:
+    more = [f"...and {len(lines) - MOST_LISTED} more, {rest}."] if len(lines) > MOST_LISTED else []
+    return lines[:MOST_LISTED] + more
