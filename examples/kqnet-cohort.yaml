@@ -1,5 +1,5 @@
 # FODs for a whole cohort of short scans, from the shipped weights. There is no study and no training.
-# The cohort's mean responses and intensity normalisation make densities comparable across subjects.
+# Shared responses and intensity normalisation make densities comparable across subjects.
 #
 #   snakemake --cores 2 --configfile examples/kqnet-cohort.yaml
 

@@ -48,7 +48,7 @@ class Application(Settings):
 
     cohort: Name
     model: str  # study/method, study/sampling/method, a model folder, or an FOD method that needs no training
-    responses: Path | None = None  # a folder of them, in place of the model's or the cohort's mean
+    responses: Path | None = None  # a folder of them, in place of the model's or the typical ones
     targets: Targets = Targets()  # for an upsample model: the directions to add
 
 
