@@ -15,7 +15,7 @@ from kqfold.errors import InputError
 from kqfold.methods.registry import CLASSICAL, SHIPPED, locate
 from kqfold.settings import NAME_PATTERN
 from kqfold.sources.base import bids_label
-from kqfold.workflow import lock, records
+from kqfold.workflow import last_lines, lock, records
 from kqfold.workflow.code import PACKAGE, digest
 from kqfold.workflow.configfile import read_config
 from kqfold.workflow.folders import is_result
@@ -85,6 +85,8 @@ def needs(rule_name, reads=None):
             records.settings_digest(args, own.params.code(wildcards)) if by_settings else None,
             paths,
         )
+        for path in (path for path in paths if not is_result(path)):
+            last_lines.note_if_absent(path)
         dated = [path if is_result(path) else ancient(path) for path in paths]
         return [*dated, ancient(records.OUT_OF_DATE) if is_current else records.OUT_OF_DATE]
 

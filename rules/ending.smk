@@ -1,6 +1,5 @@
 # How a run ends: what the config no longer asks for leaves the results, and the last lines say what went wrong.
 
-from kqfold.workflow import last_lines
 from kqfold.workflow.folders import REMOVED
 from kqfold.workflow.leftovers import Leftovers
 

@@ -112,6 +112,14 @@ def test_the_files_of_a_users_folder_are_inputs_and_a_rules_folder_stays_whole()
     assert found == ["model/model.json", "model/weights.safetensors", "results/made", "other"]
 
 
+def test_a_path_that_is_not_there_is_the_last_line():
+    apply = {"new": {"cohort": "a", "model": "csd", "responses": "nowhere"}}
+    write_json(Path("config.yaml"), {"cohorts": {"a": {"source": "simulated", "subjects": 1}}, "apply": apply})
+    done = subprocess.run(snakemake_command(["-c1"]), capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith("kqfold error: nowhere does not exist")
+
+
 def test_the_check_waits_for_no_job_that_it_guards():
     second = STUDY | {"methods": [{"method": "mvvs", "start": "results/studies/first/models/11pct/mvvs"}]}
     cohorts = {"a": {"source": "simulated", "subjects": 3}}

@@ -13,14 +13,14 @@ from kqfold.workflow.folders import RECORDS, RESULTS, is_result
 DIGESTS = RECORDS / "digests"
 # The coarsest clock of a file system, FAT's. Within one tick a file could change again and keep its times.
 TICK_NANOSECONDS = 2 * 10**9
-# Models and responses lie here, which users copy over and configs name.
+# Models lie here, which users copy over and configs name.
 _MODELS = (f"{RESULTS}/studies/", f"{RESULTS}/pretrained/")
 _OTHER_HALF = {".hdr": ".img", ".img": ".hdr"}  # of an image that is stored as two files
 
 
 def is_compared_by_content(path: str) -> bool:
-    """True of users' files, and of models wherever they lie. The run's other files go by their dates."""
-    return not is_result(path) or (path.startswith(_MODELS) and Path(path).is_dir())
+    """True of users' files, and of models and responses anywhere. The run's other files go by their dates."""
+    return not is_result(path) or ((path.startswith(_MODELS) or path.endswith("/responses")) and Path(path).is_dir())
 
 
 def digest_of(inputs: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 import atexit
 import sys
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from kqfold.tables import read_table
@@ -16,6 +17,13 @@ MOST_LISTED = 10  # so that the list fits a screen
 def print_last(lines: Sequence[str]) -> None:
     if lines:
         atexit.register(print, "", *lines, sep="\n", file=sys.stderr)
+
+
+@cache
+def note_if_absent(path: str) -> None:
+    """Of a user's file. Snakemake stops by itself, in terms of rules."""
+    if not Path(path).exists():
+        print_last([f"{FAILED}{path} does not exist. Correct its path, which starts from the folder of the run."])
 
 
 def failures(since: int) -> list[str]:
