@@ -19,6 +19,7 @@ from kqfold.physics.simulator.subject import make_gradients, simulate
 
 HISTORIES = int(os.environ.get("KQFOLD_HISTORIES", "0"))
 LONG_AGO = 10**9, 10**9  # the dates of every input, so that only contents tell them apart
+FEWEST = 3  # subjects: two to swap, and one that is spared
 ENDINGS = (".nii.gz", ".bval", ".bvec")
 
 
@@ -26,9 +27,13 @@ class Cohort:
     def __init__(self, folder, seed):
         self.folder, self.random = folder, random.Random(seed)
         self.subjects, self.made = [], 0
-        self.applications, self.threshold = {"first": "csd"}, 80
-        self.add()
-        self.add()
+        self.applications, self.readings = {"first": "csd"}, {}
+        self.spared = None  # until the next run it only loses files, so that no other change hides the loss
+        for _ in range(FEWEST):
+            self.add()
+
+    def choose(self, count=1):
+        return self.random.sample([subject for subject in self.subjects if subject != self.spared], count)
 
     def write(self, subject):
         self.made += 1
@@ -43,32 +48,35 @@ class Cohort:
         self.write(subject)
 
     def remove(self):
-        self.subjects.remove(self.random.choice(self.subjects))
-        if len(self.subjects) < 2:
+        (subject,) = self.choose()
+        if len(self.subjects) == FEWEST:
             self.add()
+        self.subjects.remove(subject)
+        self.readings.pop(subject, None)
 
     def reorder(self):
         self.subjects.append(self.subjects.pop(0))
 
     def replace(self):
-        self.write(self.random.choice(self.subjects))
+        self.write(*self.choose())
 
     def swap(self):
-        first, second = self.random.sample(self.subjects, 2)
+        first, second = self.choose(2)
         for ending in ENDINGS:
             for old, new in ((first, "held"), (second, first), ("held", second)):
                 (self.folder / "scans" / f"{old}{ending}").rename(self.folder / "scans" / f"{new}{ending}")
 
     def spoil(self):
-        path = self.folder / "scans" / f"{self.random.choice(self.subjects)}.nii.gz"
+        path = self.folder / "scans" / f"{self.choose()[0]}.nii.gz"
         os.truncate(path, path.stat().st_size // 2)
         os.utime(path, LONG_AGO)
 
     def delete_an_output(self):
-        (self.folder / self.random.choice(list(self.results()))).unlink()
+        own = [path for path in self.results() if f"sub-{self.spared}" in path.parts]
+        (self.folder / self.random.choice(own)).unlink()
 
     def change_a_setting(self):
-        self.threshold = self.random.choice([value for value in (20, 50, 80) if value != self.threshold])
+        self.readings[self.choose()[0]] = {"b0_threshold": self.random.randrange(80)}
 
     def change_the_application(self):
         self.applications = {self.random.choice(["first", "second"]): self.random.choice(["csd", "smoothed-csd"])}
@@ -76,15 +84,12 @@ class Cohort:
     def run(self):
         rows = "".join(f"{subject},scans/{subject}.nii.gz\n" for subject in self.subjects)
         (self.folder / "scans.csv").write_text("subject,dwi\n" + rows)
-        cohort = {
-            "source": "table",
-            "table": "scans.csv",
-            "scan_reading": {min(self.subjects): {"b0_threshold": self.threshold}},
-        }
+        cohort = {"source": "table", "table": "scans.csv", "scan_reading": self.readings}
         apply = {name: {"cohort": "clinic", "model": model} for name, model in self.applications.items()}
         (self.folder / "config.yaml").write_text(yaml.safe_dump({"cohorts": {"clinic": cohort}, "apply": apply}))
         done = subprocess.run(snakemake_command(["-c1"]), cwd=self.folder, capture_output=True, text=True)
         assert done.returncode in (0, 3), done.stderr
+        self.spared = self.random.choice(self.subjects)
         return done.returncode
 
     def results(self):
