@@ -71,6 +71,8 @@ def test_a_scan_is_read_by_the_cohorts_settings_then_its_row_then_its_own():
         (30, "x,-y,z"),
         (10, "check"),
     ]
+    made = plan(cohorts={"a": tree | {"reading": {"gradient_axes": "y,x,z"}, "scan_reading": own}})
+    assert [made.raw("a", scan).reading.check_axes for scan in made.scans["a"]] == [False, False, True]
     with pytest.raises(InputError, match="scan_reading names 1, which is no subject or scan"):
         plan(cohorts={"a": tree | {"scan_reading": {"1": {}}}})
     Path("one/participants.tsv").write_text("participant_id\tgradient_axes\nsub-01\t-x,y,z\nsub-02\tflip\n")

@@ -53,11 +53,14 @@ class Reading(Settings):
 
 
 def setting(name: str, value: str = "") -> str:
-    """How a message names a field of `Reading`, for users of the commands and of the config."""
+    """How a message names a field of `Reading`, for users of the commands and of the config.
+
+    It advises a setting for the one scan at fault: set for a whole cohort, it would spoil the others.
+    """
     option = "--" + name.replace("_", "-")
     if value:
-        return f"{option}={value} (in a config, reading: {{{name}: '{value}'}})"
-    return f"{option} (in a config, {name} under reading)"
+        return f"{option}={value} (in a config, scan_reading: {{SUBJECT: {{{name}: '{value}'}}}})"
+    return f"{option} (in a config, {name} under scan_reading)"
 
 
 class ScanFiles(Settings):

@@ -97,7 +97,8 @@ class Cohort(Settings):
     def _reading_with(self, own: Mapping[str, Any], entry: Entry) -> Reading:
         """An axis order is taken as given only for one scan, and only a raw cohort's scans are registered."""
         check_axes = self.reading.gradient_axes != "check" and "gradient_axes" not in own
-        fields = self.reading.model_dump() | {"check_axes": check_axes} | dict(own)
+        fields = self.reading.model_dump() | {"check_axes": check_axes} | self.reading.model_dump(exclude_unset=True)
+        fields |= own
         try:
             return Reading.model_validate(fields | {"realign": fields["realign"] and self.state == "raw"})
         except ValidationError as error:

@@ -13,7 +13,7 @@ from kqfold.preprocess.storage import record, write_corrected
 from kqfold.provenance import write_sidecar
 from kqfold.report.page import write_page
 from kqfold.report.quality import quality_section, verdict_section
-from kqfold.stages.publish import published
+from kqfold.stages.publish import as_derivatives
 
 ENDINGS = {
     "dwi.nii.gz": "dwi.nii.gz",
@@ -50,6 +50,5 @@ def preprocess(
     return checked.notes
 
 
-def preprocess_in_cohort(files: ScanFiles, reading: Reading, steps: Collection[str], image: Path) -> None:
-    with published(image, ENDINGS) as folder:
-        preprocess(files, folder, reading, steps)
+def preprocess_in_cohort(files: ScanFiles, reading: Reading, steps: Collection[str], image: Path) -> list[Path]:
+    return as_derivatives(lambda folder: preprocess(files, folder, reading, steps), image, ENDINGS)

@@ -9,30 +9,30 @@ from kqfold.provenance import read_json, write_sidecar
 from kqfold.stages.surveyed import SURVEY, Surveyed
 
 
-def publish(scan: Surveyed, write: Callable[[Path], object], sidecar: Path, endings: Mapping[str, str]) -> list[Path]:
+def as_derivatives(write: Callable[[Path], object], main: Path, endings: Mapping[str, str]) -> list[Path]:
     """Rename each file that `write` puts in a folder to the scan's stem and its ending, and return them.
 
-    `sidecar` is where one of `endings` goes. A file with no ending there keeps its name after the stem. If the scan is
-    refused, there is only the sidecar, with the `Problem`.
+    `main` is where one of `endings` goes. A file with no ending there keeps its name after the stem.
     """
-    stem = next(sidecar.name.removesuffix(ending) for ending in endings.values() if sidecar.name.endswith(ending))
-    sidecar.parent.mkdir(parents=True, exist_ok=True)
+    stem = next(main.name.removesuffix(ending) for ending in endings.values() if main.name.endswith(ending))
+    main.parent.mkdir(parents=True, exist_ok=True)
     for ending in endings.values():
-        sidecar.with_name(stem + ending).unlink(missing_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=sidecar.parent) as scratch:
-        if problem := read_json(scan.folder / SURVEY).get("Problem") or _refusal(scan, write, Path(scratch)):
-            write_sidecar(sidecar, scan.files.paths(), {"reading": scan.reading}, Problem=problem)
-            return [sidecar]
+        main.with_name(stem + ending).unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=main.parent) as scratch:
+        write(Path(scratch))
         files = sorted(Path(scratch).iterdir())
-        return [file.replace(sidecar.with_name(stem + endings.get(file.name, file.name))) for file in files]
+        return [file.replace(main.with_name(stem + endings.get(file.name, file.name))) for file in files]
 
 
-def _refusal(scan: Surveyed, write: Callable[[Path], object], folder: Path) -> str | None:
-    """An error that names none of the scan's files is about the model or the machine, and stops the run."""
+def publish(scan: Surveyed, write: Callable[[Path], object], sidecar: Path, endings: Mapping[str, str]) -> list[Path]:
+    """`as_derivatives` for a model's results. If the scan is refused, there is only the sidecar, with the `Problem`."""
+    problem = read_json(scan.folder / SURVEY).get("Problem")
     try:
-        write(folder)
+        if not problem:
+            return as_derivatives(write, sidecar, endings)
     except InputError as error:
-        if not any(str(path) in str(error) for path in (*scan.files.paths(), scan.folder)):
-            raise
-        return str(error)
-    return None
+        problem = str(error)
+        if not any(str(path) in problem for path in (*scan.files.paths(), scan.folder)):
+            raise  # it is about the model or the machine, and so stops the run
+    write_sidecar(sidecar, scan.files.paths(), {"reading": scan.reading}, Problem=problem)
+    return [sidecar]
