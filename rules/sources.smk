@@ -70,12 +70,23 @@ def survey_args(wildcards):
     scan = (plan.surveyed if wildcards.state else plan.raw)(*member(wildcards))
     on_disk = not (wildcards.state or settings.cohorts[wildcards.cohort].is_fetched())
     tolerant = on_disk or not plan.is_studied(wildcards.cohort)
-    return {"files": scan.files, "reading": scan.reading, "tolerant": tolerant, "preprocessed": bool(wildcards.state)}
+    return {
+        "files": scan.files,
+        "reading": scan.reading,
+        "tolerant": tolerant,
+        "preprocessed": bool(wildcards.state),
+        "problem": plan.scans[wildcards.cohort][wildcards.scan].problem,
+    }
+
+
+def survey_reads(wildcards):
+    args = survey_args(wildcards)
+    return [] if args["problem"] else args
 
 
 rule survey:
     input:
-        needs("survey"),
+        needs("survey", survey_reads),
     output:
         out=directory("results/work/surveys/{cohort}/{scan}{state}"),
     log:

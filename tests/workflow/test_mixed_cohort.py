@@ -1,4 +1,4 @@
-"""A cohort of two protocols and two bad scans, under `apply`."""
+"""A cohort of two protocols and three bad scans, under `apply`."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.provenance import read_json
 from kqfold.tables import read_table
 
-SHELLS = {"good": 1000, "higher": 2000, "cut": 1000, "mislabelled": 1000}
+SHELLS = {"good": 1000, "higher": 2000, "cut": 1000, "mislabelled": 1000, "incomplete": 1000}
 
 
 def run(*subjects):
@@ -30,6 +30,7 @@ def test_bad_scans_are_set_aside_protocols_kept_apart_and_a_removed_subject_leav
         gradients, grid = make_gradients({0: 1, b: 12}), brain_grid(5, 2)
         write_scan(Path("my scans", name), simulate(grid, gradients, seed).dense, grid, gradients)
     os.truncate("my scans/cut.nii.gz", 5000)
+    Path("my scans/incomplete.bvec").unlink()
     np.savetxt("my scans/mislabelled.bval", 3 * np.loadtxt("my scans/mislabelled.bval")[None])
     config = "cohorts: {clinic: {source: table, table: scans.csv}}\napply: {fods: {cohort: clinic, model: csd}}"
     Path("config.yaml").write_text(config)
@@ -37,13 +38,14 @@ def test_bad_scans_are_set_aside_protocols_kept_apart_and_a_removed_subject_leav
     status, said = run(*SHELLS)
     assert status == 3, said
     assert re.search(r"Provided resources: gpu=\D*1\D*, mem_mb=", said)
-    cut, mislabelled, count = last = said.splitlines()[-3:]
+    cut, incomplete, mislabelled, count = last = said.splitlines()[-4:]
+    assert "no incomplete.bvec" in incomplete
     assert "sub-cut: my scans/cut.nii.gz" in cut
     assert "Check the b-values" in mislabelled
-    assert "2 scan(s) were set aside" in count
+    assert "3 scan(s) were set aside" in count
     applied = Path("results/apply/fods")
     rows = read_table(applied / "scans.tsv")
-    assert [row["status"] for row in rows] == ["done", "done", "set aside", "set aside"]
+    assert [row["status"] for row in rows] == ["done", "done", *["set aside"] * 3]
     assert [row["protocol"] for row in rows[:2]] == [f"12 at b={b}; 5 x 5 x 5 mm" for b in (1000, 2000)]
     assert sorted(path.parts[3] for path in applied.glob("*/dwi/*_fod.nii.gz")) == ["sub-good", "sub-higher"]
     page = Path("results/report.html").read_text()
@@ -54,7 +56,7 @@ def test_bad_scans_are_set_aside_protocols_kept_apart_and_a_removed_subject_leav
     assert (applied / link / unquote(path)).samefile("my scans/good.nii.gz")
 
     status, said = run(*SHELLS)
-    assert (status, said.splitlines()[-3:]) == (3, last)
+    assert (status, said.splitlines()[-4:]) == (3, last)
     assert "rule survey" not in said
     assert "rule apply_fod" not in said
 

@@ -80,6 +80,19 @@ def test_a_scan_is_read_by_the_cohorts_settings_then_its_row_then_its_own():
         plan(cohorts={"a": tree})
 
 
+def test_a_scan_with_no_table_stops_a_study_or_a_cohort_of_such_scans_and_nothing_else():
+    tree = make_tree("one", ("01", "a"), ("02", "a"))
+    Path("one/sub-01/ses-a/dwi/sub-01_ses-a_dwi.bvec").unlink()
+    made = plan(cohorts={"a": tree}, apply={"new": {"cohort": "a", "model": "csd"}})
+    assert [made.is_refused("a", scan) for scan in made.scans["a"]] == [True, False]
+    for config in (
+        {"cohorts": {"a": tree}, "studies": {"fod": STUDY}},
+        {"cohorts": {"a": tree | {"subjects": ["01"]}}},
+    ):
+        with pytest.raises(InputError, match=r"has no \.bvec file"):
+            plan(**config)
+
+
 def test_a_cohort_without_images_neither_lends_a_table_nor_gets_fods():
     Path("nodes.csv").write_text(
         "subjectID,tractID,nodeID,fa,md,rd,ad\n" + "".join(f"01,CST,{node},0.5,0.8,0.5,1.4\n" for node in range(30))

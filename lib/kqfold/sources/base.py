@@ -1,7 +1,7 @@
 """What every source of scans provides."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -32,6 +32,7 @@ class Entry:
     session: str | None = None
     run: str | None = None
     attributes: Mapping[str, str] = field(default_factory=dict)  # group, age, sex, site, family...; keys in lower case
+    problem: str | None = None  # why its files were not found. `files` then only holds its name.
 
     @property
     def entities(self) -> list[str]:
@@ -53,6 +54,14 @@ class Entry:
         """Scans that share this must lie on the same side of any split."""
         family = self.attributes.get("family")
         return f"family {family}" if family else f"subject {self.subject}"
+
+
+class FaultyScans(InputError):
+    """A listing whose only problems are those of some of its scans, so that a run may go on with the others."""
+
+    def __init__(self, message: str, entries: Sequence[Entry]) -> None:
+        super().__init__(message)
+        self.entries = entries
 
 
 class Cohort(Settings):

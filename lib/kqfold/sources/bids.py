@@ -1,11 +1,13 @@
 """Cohorts in BIDS trees: raw datasets, and QSIPrep's outputs."""
 
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from pydantic import field_validator
 
+from kqfold.data.files import ScanFiles
 from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.sources.base import Cohort, Entry
@@ -41,13 +43,12 @@ class TreeCohort(Cohort):
         entries = []
         for subject, own in found.items():
             for (session, run), rivals in self._by_scan(own).items():
-                with problems.noting():
-                    files = _only(subject, rivals).scan_files()
-                    entries.append(Entry(subject, files, session, run, attributes(rows.get(subject, {}))))
+                entry = Entry(subject, None, session, run, attributes(rows.get(subject, {})))
+                entries.append(problems.with_files(entry, partial(_files_of, subject, rivals)))
         without = [subject for subject in found if not found[subject]]
         if without and (self.subjects or len(without) == len(found)):
             problems.append(f"{self._none_for(without)} Check source, select and subjects.")
-        problems.check()
+        problems.check(entries)
         return entries
 
     def structural(self, entry: Entry, folder: Path) -> StructuralFiles:
@@ -123,7 +124,7 @@ def _comparable(entity: str, value: str | None) -> str | None:
     return value and bare_label(value, entity)
 
 
-def _only(subject: str, rivals: list[Image]) -> Image:
+def _files_of(subject: str, rivals: list[Image]) -> ScanFiles:
     first = rivals[0]
     if len(rivals) > 1:
         names = dict.fromkeys(name for image in rivals for name in image.file.entities)
@@ -138,4 +139,4 @@ def _only(subject: str, rivals: list[Image]) -> Image:
     named = first.file.entities
     if named.get("sub") != subject or named.get("ses", first.session) != first.session:
         raise InputError(f"{first.file.path} is named for another subject or session than its folder. Mend either.")
-    return first
+    return first.scan_files()

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator
 from kqfold.data.files import ScanFiles
 from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
+from kqfold.sources.base import Entry, FaultyScans
 from kqfold.tables import ID_COLUMNS, Row, bare_label, column_name, read_subject_rows, read_text, some
 
 _MOST_PROBLEMS = 50
@@ -97,6 +99,14 @@ class Problems(list[str]):
         except InputError as error:
             self.extend(prefix + line for line in str(error).splitlines())
 
+    def with_files(self, entry: Entry, find: Callable[[], ScanFiles], prefix: str = "") -> Entry:
+        """The entry with the files that `find` gives, or else with the problem, which is recorded."""
+        try:
+            return replace(entry, files=find())
+        except InputError as error:
+            self.append(f"{prefix}{error}")
+            return replace(entry, files=ScanFiles(dwi=Path(entry.stem)), problem=self[-1])
+
     def choose(self, subjects: tuple[str, ...] | Path | None, present: Collection[str], where: Path) -> list[str]:
         """The subjects that a setting asks for, or all that are present. One that is absent is a problem."""
         if subjects is None:
@@ -109,10 +119,12 @@ class Problems(list[str]):
             )
         return [label for label in wanted if label in present]
 
-    def check(self) -> None:
+    def check(self, entries: Sequence[Entry] = ()) -> None:
         if self:
             more = [f"...and {len(self) - _MOST_PROBLEMS} more."] if len(self) > _MOST_PROBLEMS else []
-            raise InputError("\n".join(self[:_MOST_PROBLEMS] + more))
+            message = "\n".join(self[:_MOST_PROBLEMS] + more)
+            is_of_some_scans = len(self) == sum(bool(entry.problem) for entry in entries) < len(entries)
+            raise FaultyScans(message, entries) if is_of_some_scans else InputError(message)
 
 
 def _doubled(labels: tuple[str, ...]) -> list[str]:

@@ -31,7 +31,7 @@ class TableCohort(Cohort):
         chosen = set(problems.choose(self.subjects, dict.fromkeys(row["subject"] for row in rows), self.table))
         entries = [self._entry(row, problems) for row in rows if row["subject"] in chosen]
         problems += [f"{self.table}: {clash}" for clash in _clashes(entries)]
-        problems.check()
+        problems.check(entries)
         return entries
 
     def structural(self, entry: Entry, folder: Path) -> StructuralFiles:
@@ -51,10 +51,8 @@ class TableCohort(Cohort):
         session = bare_label(row.pop("session", ""), "ses") or None
         run = bare_label(row.pop("run", ""), "run") or None
         paths = {name: self._path(row.pop(name)) for name in ScanFiles.model_fields if name in row}
-        files = None
-        with problems.noting(f"{self.table}, subject {subject}: "):
-            files = _files(paths)
-        return Entry(subject, files, session, run, attributes(row))
+        entry = Entry(subject, None, session, run, attributes(row))
+        return problems.with_files(entry, lambda: _files(paths), f"{self.table}, subject {subject}: ")
 
 
 def _files(paths: dict[str, Path]) -> ScanFiles:

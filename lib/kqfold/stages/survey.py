@@ -14,13 +14,23 @@ from kqfold.provenance import read_json, sidecar_of, write_sidecar
 from kqfold.stages.surveyed import CORRECTED, LOST, MASK, SURVEY
 
 
-def survey(files: ScanFiles, reading: Reading, out: Path, tolerant: bool = False, preprocessed: bool = False) -> None:
+def survey(
+    files: ScanFiles,
+    reading: Reading,
+    out: Path,
+    tolerant: bool = False,
+    preprocessed: bool = False,
+    problem: str | None = None,
+) -> None:
     """With `tolerant`, a problem is recorded and not raised, so that a cohort's problems can be listed together.
 
-    `preprocessed` files are the `preprocess` stage's, and have been through the quality step there.
+    `preprocessed` files are the `preprocess` stage's, and have been through the quality step there. A `problem` is one
+    that the listing found, and no file is then read.
     """
     with whole_folder(out) as scratch:
         try:
+            if problem:
+                raise InputError(problem)
             if preprocessed:
                 stem = str(files.dwi).removesuffix(".nii.gz")
                 masked = files.model_copy(update={"mask": Path(f"{stem}_{MASK}")})

@@ -10,7 +10,7 @@ from kqfold.data.files import ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.registry import UNTRAINED, Extra, MethodSettings, locate
 from kqfold.provenance import read_json
-from kqfold.sources.base import Entry
+from kqfold.sources.base import Entry, FaultyScans
 from kqfold.stages.surveyed import AS_WRITTEN, SURVEY, Surveyed
 from kqfold.tables import some
 from kqfold.tasks.base import Part, SplitStudy
@@ -108,9 +108,9 @@ class Plan:
         return any(cohort in study.cohorts for study in self.config.studies.values())
 
     def is_refused(self, cohort: str, scan: str) -> bool:
-        """Whether the scan's survey, as it now is, found a problem."""
+        """Whether the listing found a problem with the scan, or its survey, as that now is."""
         survey = self.raw(cohort, scan).folder / SURVEY
-        return survey.exists() and "Problem" in read_json(survey)
+        return bool(self.scans[cohort][scan].problem) or (survey.exists() and "Problem" in read_json(survey))
 
     def members(self, study: str, *parts: Part) -> list[Member]:
         return [member for part in parts for member in self.parts[study][part]]
@@ -148,7 +148,14 @@ class Plan:
         return People.of(cohort, self.config.cohorts[cohort], self.scans[cohort].values())
 
     def _list(self, cohort: str, offline: bool) -> dict[str, Entry]:
-        entries = self.config.cohorts[cohort].entries(self.source_folder(cohort), offline)
+        entries: Sequence[Entry]
+        try:
+            entries = self.config.cohorts[cohort].entries(self.source_folder(cohort), offline)
+        except FaultyScans as faulty:
+            lends = any(getattr(other, "like", None) == cohort for other in self.config.cohorts.values())
+            if lends or self.is_studied(cohort):
+                raise
+            entries = faulty.entries
         scans = {scan_key(entry): entry for entry in entries}
         if len({scan.lower() for scan in scans}) < len(entries):
             raise InputError("two scans have IDs that differ only in case or punctuation. Rename one.")
