@@ -24,7 +24,7 @@ def run(*subjects):
     return done.returncode, done.stdout
 
 
-def test_bad_scans_are_set_aside_protocols_kept_apart_and_a_removed_subject_leaves(tmp_path, monkeypatch):
+def test_bad_scans_are_set_aside_in_every_run_and_protocols_are_kept_apart(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, (name, b) in enumerate(SHELLS.items()):
         gradients, grid = make_gradients({0: 1, b: 12}), brain_grid(5, 2)
@@ -59,9 +59,3 @@ def test_bad_scans_are_set_aside_protocols_kept_apart_and_a_removed_subject_leav
     assert (status, said.splitlines()[-4:]) == (3, last)
     assert "rule survey" not in said
     assert "rule apply_fod" not in said
-
-    (own := applied / "sub-higher/dwi/sub-higher_tracks.tck").touch()
-    status, said = run("good")
-    assert status == 0, said
-    assert [path for path in Path("results").rglob("sub-[!g]*") if path.is_file()] == [own]
-    assert Path("results-removed/apply/fods/sub-higher/dwi/sub-higher_label-WM_fod.nii.gz").exists()

@@ -79,11 +79,17 @@ def test_another_configs_results_stay_while_its_file_does_and_its_names_are_its_
     target = finish("report.html", finish("apply/ours/sub-1", finish("work/shared", config="other.yaml")))
     finish("apply/ours/sub-2", config="other.yaml")
     finish("apply/dropped/sub-1")
+    write("results/apply/dropped/sub-1_tracks.tck", "the user's own")
     finish("studies/theirs/model", config="other.yaml")
     finish("studies/orphan/model", config="deleted.yaml")
     assert Leftovers("a.yaml", [target]).move() == 3
     left = {str(path) for path in Path("results").glob("[asw]*/**/*") if path.is_file()}
-    assert left == {"results/apply/ours/sub-1", "results/work/shared", "results/studies/theirs/model"}
+    assert left == {
+        "results/apply/dropped/sub-1_tracks.tck",
+        "results/apply/ours/sub-1",
+        "results/work/shared",
+        "results/studies/theirs/model",
+    }
     assert Path("results-removed/studies/orphan/model").exists()
     finish("report.html")
     assert Leftovers("a.yaml", [target]).move() == 2  # the shared job became this config's when it used it
