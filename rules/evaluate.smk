@@ -23,7 +23,7 @@ def evaluate_fod_args(wildcards):
 
 rule evaluate_fod:
     input:
-        needs(evaluate_fod_args),
+        needs("evaluate_fod"),
     output:
         image="results/studies/{study}/{cohort}/{scan}_acq-{acq}_rec-{rec}_label-WM_fod.nii.gz",
         sidecar_too="results/studies/{study}/{cohort}/{scan}_acq-{acq}_rec-{rec}_label-WM_fod.json",
@@ -38,7 +38,7 @@ rule evaluate_fod:
         gpu=lambda wildcards: gpus_for(settings.studies[wildcards.study].method(run_of(wildcards)[1]).method),
     params:
         args=evaluate_fod_args,
-        code=code("evaluate_fod.py", lambda wildcards: plan.module(wildcards.study, run_of(wildcards)[1])),
+        code=code("evaluate_fod.py", lambda wildcards: plan.located(wildcards.study, run_of(wildcards)[1])),
     script:
         "../scripts/evaluate_fod.py"
 
@@ -73,7 +73,7 @@ def summarise_fod_args(wildcards):
 
 rule summarise_fod:
     input:
-        needs(summarise_fod_args),
+        needs("summarise_fod"),
     output:
         metrics="results/studies/{study}/metrics.tsv",
         section="results/studies/{study}/section.html",

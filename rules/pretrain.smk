@@ -12,6 +12,8 @@ def tissue_blocks_args(wildcards):
 
 
 rule tissue_blocks:
+    input:
+        needs("tissue_blocks"),
     output:
         out=directory("results/work/pretrain/{pretraining}/{shard}"),
     log:
@@ -40,7 +42,7 @@ def pretrain_args(wildcards):
 
 rule pretrain:
     input:
-        needs(pretrain_args),
+        needs("pretrain"),
     output:
         out=directory("results/pretrained/{pretraining}"),
     log:
@@ -54,6 +56,6 @@ rule pretrain:
         gpu=GPUS,
     params:
         args=pretrain_args,
-        code=code("pretrain.py", lambda wildcards: "kqfold.methods.fod.kqnet.method"),
+        code=code("pretrain.py", lambda wildcards: locate("fod", "kqnet")),
     script:
         "../scripts/pretrain.py"

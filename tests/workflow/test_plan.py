@@ -7,7 +7,7 @@ import pytest
 from kqfold.cli.run import snakemake_command
 from kqfold.config import validate
 from kqfold.errors import InputError
-from kqfold.provenance import write_json
+from kqfold.provenance import write_json, write_sidecar
 from kqfold.workflow.plan import Plan, inputs_of
 
 STUDY = {"task": "fod", "cohort": "a", "split": {"validation": 0}, "samplings": [0.11], "methods": ["mvvs"]}
@@ -53,13 +53,44 @@ def test_another_session_is_no_test_subject_but_another_datasets_id_is():
     assert len(plan_pair(tree, make_tree("two", ("01", "a"))).members("fod", "test")) == 1
 
 
-def test_a_new_subject_does_not_become_the_lender_of_the_gradient_table():
+def test_the_lender_of_the_gradient_table_is_the_first_scan_whatever_ran_before():
     cohorts = {"real": make_tree("one", ("02", "a")), "a": {"source": "simulated", "subjects": 2, "like": "real"}}
-    lender = plan(cohorts=cohorts).lenders["a"]
+    write_sidecar(Path("results/sourcedata/a/sub-001_dwi.json"), plan(cohorts=cohorts).lenders["a"].files.paths(), {})
     make_tree("one", ("01", "a"))
     assert plan(cohorts=cohorts).lenders["a"].files.dwi.name == "sub-01_ses-a_dwi.nii"
-    write_json(Path("results/sourcedata/a/sub-001_dwi.json"), {"Sources": lender.files.paths()})
-    assert plan(cohorts=cohorts).lenders["a"].files.dwi.name == "sub-02_ses-a_dwi.nii"
+
+
+def test_a_scan_is_read_by_the_cohorts_settings_then_its_row_then_its_own():
+    tree = make_tree("one", ("01", "a"), ("01", "b"), ("02", "a"))
+    Path("one/participants.tsv").write_text("participant_id\tb0_threshold\nsub-01\t20\nsub-02\tn/a\n")
+    own = {"01": {"gradient_axes": "-x,y,z"}, "sub-01_ses-b": {"gradient_axes": "x,-y,z", "b0_threshold": 30}}
+    made = plan(cohorts={"a": tree | {"reading": {"b0_threshold": 10}, "scan_reading": own}})
+    readings = [made.raw("a", scan).reading for scan in made.scans["a"]]
+    assert [(each.b0_threshold, each.gradient_axes) for each in readings] == [
+        (20, "-x,y,z"),
+        (30, "x,-y,z"),
+        (10, "check"),
+    ]
+    made = plan(cohorts={"a": tree | {"reading": {"gradient_axes": "y,x,z"}, "scan_reading": own}})
+    assert [made.raw("a", scan).reading.check_axes for scan in made.scans["a"]] == [False, False, True]
+    with pytest.raises(InputError, match="scan_reading names 1, which is no subject or scan"):
+        plan(cohorts={"a": tree | {"scan_reading": {"1": {}}}})
+    Path("one/participants.tsv").write_text("participant_id\tgradient_axes\nsub-01\t-x,y,z\nsub-02\tflip\n")
+    with pytest.raises(InputError, match="the gradient_axes of sub-02_ses-a is 'flip'"):
+        plan(cohorts={"a": tree})
+
+
+def test_a_scan_with_no_table_stops_a_study_or_a_cohort_of_such_scans_and_nothing_else():
+    tree = make_tree("one", ("01", "a"), ("02", "a"))
+    Path("one/sub-01/ses-a/dwi/sub-01_ses-a_dwi.bvec").unlink()
+    made = plan(cohorts={"a": tree}, apply={"new": {"cohort": "a", "model": "csd"}})
+    assert [made.is_refused("a", scan) for scan in made.scans["a"]] == [True, False]
+    for config in (
+        {"cohorts": {"a": tree}, "studies": {"fod": STUDY}},
+        {"cohorts": {"a": tree | {"subjects": ["01"]}}},
+    ):
+        with pytest.raises(InputError, match=r"has no \.bvec file"):
+            plan(**config)
 
 
 def test_a_cohort_without_images_neither_lends_a_table_nor_gets_fods():
@@ -94,6 +125,14 @@ def test_the_files_of_a_users_folder_are_inputs_and_a_rules_folder_stays_whole()
         write_json(Path(name), {})
     found = inputs_of({"folders": [Path("model"), Path("results/made")], "absent": Path("other")})
     assert found == ["model/model.json", "model/weights.safetensors", "results/made", "other"]
+
+
+def test_a_path_that_is_not_there_is_the_last_line():
+    apply = {"new": {"cohort": "a", "model": "csd", "responses": "nowhere"}}
+    write_json(Path("config.yaml"), {"cohorts": {"a": {"source": "simulated", "subjects": 1}}, "apply": apply})
+    done = subprocess.run(snakemake_command(["-c1"]), capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith("kqfold error: nowhere does not exist")
 
 
 def test_the_check_waits_for_no_job_that_it_guards():

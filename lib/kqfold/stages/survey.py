@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_image
+from kqfold.data.protocol import Protocol
 from kqfold.errors import InputError, about
 from kqfold.files import whole_folder
 from kqfold.physics.responses import estimate_responses
@@ -13,13 +14,23 @@ from kqfold.provenance import read_json, sidecar_of, write_sidecar
 from kqfold.stages.surveyed import CORRECTED, LOST, MASK, SURVEY
 
 
-def survey(files: ScanFiles, reading: Reading, out: Path, tolerant: bool = False, preprocessed: bool = False) -> None:
+def survey(
+    files: ScanFiles,
+    reading: Reading,
+    out: Path,
+    tolerant: bool = False,
+    preprocessed: bool = False,
+    problem: str | None = None,
+) -> None:
     """With `tolerant`, a problem is recorded and not raised, so that a cohort's problems can be listed together.
 
-    `preprocessed` files are the `preprocess` stage's, and have been through the quality step there.
+    `preprocessed` files are the `preprocess` stage's, and have been through the quality step there. A `problem` is one
+    that the listing found, and no file is then read.
     """
     with whole_folder(out) as scratch:
         try:
+            if problem:
+                raise InputError(problem)
             if preprocessed:
                 stem = str(files.dwi).removesuffix(".nii.gz")
                 masked = files.model_copy(update={"mask": Path(f"{stem}_{MASK}")})
@@ -42,4 +53,5 @@ def survey(files: ScanFiles, reading: Reading, out: Path, tolerant: bool = False
             write_lost(checked, scratch / LOST)
         facts = {"grid": str(scan.grid), "volumes": str(scan.gradients), "brain_voxels": len(scan.signal)}
         entries["Quality"] = {"verdict": checked.quality.verdict} | facts | entries["Quality"]
+        entries["Protocol"] = Protocol.of(scan.gradients, scan.grid)
         write_sidecar(scratch / SURVEY, checked.sources, reading, Shells=scan.gradients.shells, **entries)

@@ -9,16 +9,17 @@ from kqfold.config import Config
 from kqfold.data.files import ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.registry import UNTRAINED, Extra, MethodSettings, locate
-from kqfold.provenance import read_json, sidecar_of
-from kqfold.sources.base import Entry
-from kqfold.stages.surveyed import AS_WRITTEN, Surveyed
+from kqfold.provenance import read_json
+from kqfold.sources.base import Entry, FaultyScans
+from kqfold.stages.surveyed import AS_WRITTEN, SURVEY, Surveyed
 from kqfold.tables import some
 from kqfold.tasks.base import Part, SplitStudy
 from kqfold.tasks.people import People
 from kqfold.training.model import read_description
+from kqfold.workflow.contents import files_of
+from kqfold.workflow.folders import RESULTS, is_result
 from kqfold.workflow.needs import paths_in
 
-RESULTS = Path("results")
 PREPROCESSED = "_desc-preproc"
 Member = tuple[str, str]  # a cohort, and a scan of it as `sub-01/ses-2/dwi/sub-01_ses-2`
 T = TypeVar("T")
@@ -34,8 +35,8 @@ class Applied:
     extra: Extra | None = None  # of an upsampler
 
     @property
-    def module(self) -> str:
-        return locate(self.task, self.method).partition(":")[0]
+    def located(self) -> str:
+        return locate(self.task, self.method)
 
 
 def scan_key(entry: Entry) -> str:
@@ -46,20 +47,11 @@ def scan_name(scan: str) -> str:
     return scan.rpartition("/")[2]
 
 
-def is_result(path: Path | str | None) -> bool:
-    return str(path).startswith(f"{RESULTS}/")
-
-
 def inputs_of(args: object) -> list[str]:
-    """The inputs of a job with these arguments.
-
-    A user's folder, such as a model, stands for its files: its own date stays the same when one is overwritten.
-    """
+    """The inputs of a job with these arguments. A user's folder, such as a model, stands for its files."""
     inputs = []
     for path in paths_in(args):
-        is_users_folder = not is_result(path) and Path(path).is_dir()
-        files = sorted(str(file) for file in Path(path).glob("[!.]*") if file.is_file()) if is_users_folder else []
-        inputs += files or [path]
+        inputs += ([] if is_result(path) else list(map(str, files_of(Path(path))))) or [path]
     return list(dict.fromkeys(inputs))
 
 
@@ -80,12 +72,12 @@ class Plan:
     def __init__(self, config: Config, offline: bool = False) -> None:
         self.config = config
         self.scans = _each("cohorts", config.cohorts, lambda name: self._list(name, offline))
+        self.readings = _each("cohorts", config.cohorts, lambda name: config.cohorts[name].readings(self.scans[name]))
         splits = [name for name, study in config.studies.items() if isinstance(study, SplitStudy)]
         self.parts = _each("studies", splits, self._split)
         self.applied = _each("apply", config.apply, self._resolve)
         borrowers = [name for name, cohort in config.cohorts.items() if getattr(cohort, "like", None)]
         self.lenders = _each("cohorts", borrowers, self._lender)
-        self.founders = {name: self._founders(name) for name in config.cohorts}
 
     def source_folder(self, cohort: str) -> Path:
         """Where a rule puts the scans that it fetches or makes."""
@@ -99,9 +91,7 @@ class Plan:
         """A scan as its source gives it."""
         files = self.scans[cohort][scan].files
         assert files is not None
-        settings = self.config.cohorts[cohort]
-        reading = settings.reading.model_copy(update={"realign": settings.reading.realign and settings.state == "raw"})
-        return Surveyed(files, reading, RESULTS / "work" / "surveys" / cohort / scan)
+        return Surveyed(files, self.readings[cohort][scan], RESULTS / "work" / "surveys" / cohort / scan)
 
     def surveyed(self, cohort: str, scan: str) -> Surveyed:
         """A scan as studies take it: preprocessed, if its cohort says so."""
@@ -113,8 +103,14 @@ class Plan:
         files = ScanFiles(dwi=Path(f"{stem}.nii.gz"), bval=Path(f"{stem}.bval"), bvec=Path(f"{stem}.bvec"), mask=mask)
         return Surveyed(files, AS_WRITTEN, Path(f"{raw.folder}{PREPROCESSED}"))
 
-    def cohort_responses(self, cohort: str) -> Path:
-        return RESULTS / "cohorts" / cohort / "responses"
+    def is_studied(self, cohort: str) -> bool:
+        """A study needs every scan of its cohorts. In any other cohort, a bad scan is set aside."""
+        return any(cohort in study.cohorts for study in self.config.studies.values())
+
+    def is_refused(self, cohort: str, scan: str) -> bool:
+        """Whether the listing found a problem with the scan, or its survey, as that now is."""
+        survey = self.raw(cohort, scan).folder / SURVEY
+        return bool(self.scans[cohort][scan].problem) or (survey.exists() and "Problem" in read_json(survey))
 
     def members(self, study: str, *parts: Part) -> list[Member]:
         return [member for part in parts for member in self.parts[study][part]]
@@ -130,10 +126,10 @@ class Plan:
     def model(self, study: str, condition: str, method: str) -> Path:
         return RESULTS / "studies" / study / "models" / condition / method
 
-    def module(self, study: str, method: str) -> str:
-        """The module of one of a study's methods."""
+    def located(self, study: str, method: str) -> str:
+        """The `module:Class` of one of a study's methods."""
         settings = self.config.studies[study]
-        return locate(settings.task, settings.method(method).method).partition(":")[0]
+        return locate(settings.task, settings.method(method).method)
 
     def check_apart(self, cohorts: Sequence[str]) -> None:
         """Refuse an image, subject or family that is in the first cohort, which trains, and in one that tests."""
@@ -152,7 +148,14 @@ class Plan:
         return People.of(cohort, self.config.cohorts[cohort], self.scans[cohort].values())
 
     def _list(self, cohort: str, offline: bool) -> dict[str, Entry]:
-        entries = self.config.cohorts[cohort].entries(self.source_folder(cohort), offline)
+        entries: Sequence[Entry]
+        try:
+            entries = self.config.cohorts[cohort].entries(self.source_folder(cohort), offline)
+        except FaultyScans as faulty:
+            lends = any(getattr(other, "like", None) == cohort for other in self.config.cohorts.values())
+            if lends or self.is_studied(cohort):
+                raise
+            entries = faulty.entries
         scans = {scan_key(entry): entry for entry in entries}
         if len({scan.lower() for scan in scans}) < len(entries):
             raise InputError("two scans have IDs that differ only in case or punctuation. Rename one.")
@@ -207,27 +210,8 @@ class Plan:
         return Applied(task, settings.method, Path(model), settings.extra)
 
     def _lender(self, cohort: str) -> Surveyed:
-        """The scan whose gradient table a simulated cohort takes: the first, or the one that it took before.
-
-        So a subject added to the lending cohort simulates nothing again, and retrains nothing.
-        """
+        """The scan whose gradient table a simulated cohort takes."""
         like = getattr(self.config.cohorts[cohort], "like", "")
-        scans = [self.raw(like, scan) for scan in self.images(like)]
-        if not scans:
+        if not (scans := self.images(like)):
             raise InputError(f"like names the cohort {like}, which has no images and so no gradient table.")
-        record = sidecar_of(self.raw(cohort, self.images(cohort)[0]).files.dwi)
-        used = read_json(record)["Sources"] if record.exists() else []
-        return next((scan for scan in scans if str(scan.files.dwi) in used), scans[0])
-
-    def _founders(self, cohort: str) -> list[str]:
-        """The scans whose mean responses serve a cohort: those it had when they were first made.
-
-        Scans added later use the same responses, so their densities compare and no earlier result changes.
-        """
-        record = self.cohort_responses(cohort) / "responses.json"
-        used = (
-            {Path(source).name.removesuffix(PREPROCESSED) for source in read_json(record)["Sources"]}
-            if record.exists()
-            else ()
-        )
-        return [scan for scan in self.images(cohort) if scan_name(scan) in used] or self.images(cohort)
+        return self.raw(like, scans[0])
