@@ -12,7 +12,7 @@ cohorts:
     folder: data/ds001907
     participants: data/ds001907-participants.tsv
     state: raw
-    preprocess: [denoise, gibbs, motion]
+    preprocess: [denoise, gibbs]
 
 studies:
   parkinsons:

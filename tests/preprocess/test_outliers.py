@@ -123,3 +123,11 @@ def test_a_real_scans_own_dropout_and_a_planted_one(real_data):
     assert before.sum() < 5
     scan.signal[np.nonzero(scan.mask)[0] == 20, 9] *= 0.6  # its slices are sagittal
     assert np.argwhere(find_outliers(scan).slices & ~before).tolist() == [[20, 9]]
+
+
+def test_measured_volumes_among_noise_free_ones_are_no_outliers(planted):
+    """As in an upsampled scan."""
+    noisy, smooth = (planted({0: 1, 2000: 40}, 0, snr, 9) for snr in (15, None))
+    mixed = noisy.but(dense=np.concatenate([noisy.dense[..., :9], smooth.dense[..., 9:]], axis=3), mask=noisy.brain)
+    checked = mixed.load()
+    assert (flagged(checked), len(checked.numbers)) == ([], 41)

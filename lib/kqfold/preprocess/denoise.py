@@ -20,7 +20,7 @@ def denoise(dense: np.ndarray, mask: np.ndarray, grid: Grid) -> None:
     if dense.shape[3] < MIN_VOLUMES or size is None:
         raise InputError(
             f"Denoising needs {MIN_VOLUMES} volumes and more voxels than volumes, but the scan has {dense.shape[3]} "
-            f"volumes of {grid}. Remove denoise from preprocess."
+            f"volumes of {grid}. Leave out denoise."
         )
     xs, ys, zs = (
         [slice(start, start + k) for start in sorted({*range(0, n - k, (k + 1) // 2), n - k})]

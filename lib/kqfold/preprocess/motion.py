@@ -90,16 +90,17 @@ def estimate_motion(
     is_out = improvement > _CLEARLY_BETTER
 
     poses, head = _split_eddy_currents(poses, gradients)
-    offset, before = np.eye(4), None
+    offsets, offset, before = np.tile(np.eye(4), (len(poses), 1, 1)), np.eye(4), None
     for members in shells:
         some = members[:: -(-len(members) // _MEAN_VOLUMES)]
         mean = registration.mean([volumes[index] for index in some], poses[some])
         if before is not None:
             step, gain = registration.align_contrasts(before, mean)
             is_out[members] |= gain > _EDGES_BETTER and registration.distance(step, np.eye(4)) > _BETWEEN_SHELLS_MM
-            offset = step @ offset
-            poses[members], head[members] = poses[members] @ offset, head[members] @ offset
+            offsets[members] = offset = step @ offset
         before = mean
+    if is_out.any():  # in a still scan the offsets are the method's own error
+        poses, head = poses @ offsets, head @ offsets
     back = np.linalg.inv(_reference(head, gradients, registration))
     poses, head = poses @ back, head @ back
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from kqfold.data.scan import Scan
+from kqfold.data.table import MIN_DIRECTIONS
 from kqfold.preprocess.prediction import impute, precision, residuals
 from kqfold.preprocess.spikes import LEAST_AMPLITUDE, find_spikes
 
@@ -17,6 +18,7 @@ from kqfold.preprocess.spikes import LEAST_AMPLITUDE, find_spikes
 MEAN_ERROR, MEAN_SPREADS = 0.15, 5.0
 # So is its pattern, at this many times the usual RMS error and this share of the signal.
 RMS_RATIO, RMS_ERROR = 2.2, 0.12
+VOLUME_ERROR = 0.2  # in the median slice, from which a volume is lost whole
 LONE_B0_LOSS = 0.25  # of a slice of the only b=0 volume, against the slices around it
 
 _COHERENT = 0.7  # anisotropy moves a slice's mean by less than this share of its usual RMS error
@@ -24,6 +26,10 @@ _DARK = 0.65  # of the same slice's usual mean
 _BY_DIRECTION = 0.05  # the most that is put down to a volume's direction
 _FEW, _CAUTION = (6, 10), (1.6, 1.0)  # few directions predict each other poorly, so their limits are wider
 _SUSPECT = 1.25  # times the usual RMS error
+_NOISIER_GROUP = 3  # volumes. One or two that are unlike the rest throughout are outliers
+_MOVED_RMS = (3.0, 1.3)  # b=0's and the rest's. After motion a point's nearest slice may be half a voxel from it
+_ALWAYS_LOST = 0.6  # of a slice's signal, however much its volumes differ
+_NEARLY_WORST = 0.8  # of a slice's highest score: the volumes that are taken out together
 _SAMPLE = 40_000  # voxels
 _MIN_SLICE, _MIN_SHARE = 40, 0.08  # voxels in a slice that is judged, and their share of the largest's
 _ROUNDS = 8
@@ -147,31 +153,47 @@ def _judge(
         level = np.maximum(_by_slice(slices, predicted, count), 1e-30)
         error = _by_slice(slices, values - predicted, count) / level
         rms = np.sqrt(_by_slice(slices, (values - predicted) ** 2, count) * sizes) / level / spread
-        usual_rms, usual_error = (_typical(each, judged & ~lost) for each in (rms, np.abs(error)))
-        if volumes < 4 and judged.any():  # too few to show a spread of their own
-            usual_rms, usual_error = np.full((count, 1), np.median(rms[judged])), np.zeros((count, 1))
-        limit = np.maximum(MEAN_ERROR, np.maximum(_COHERENT * usual_rms, MEAN_SPREADS * usual_error)) * spread.clip(1)
-        # Brightness depends a little on direction, and that is no slice's fault.
-        own = error - np.ma.median(np.ma.array(error, mask=~judged), axis=0).filled(0).clip(
-            -_BY_DIRECTION, _BY_DIRECTION
-        )
-        # Signal is lost far more often than gained, and of two volumes that differ the darker is at fault.
-        score = np.maximum(-own, own / 2 * (volumes > 2)) / np.minimum(limit, 0.6)
-        least_rms = RMS_ERROR * (1 + 2 * is_moved)  # the nearest slice to a point may be half a voxel from it
-        score = np.maximum(score, rms / np.maximum(RMS_RATIO * usual_rms, least_rms) * (volumes > 2)) * judged
+        usual = _typical(rms, judged & ~lost) if volumes > 3 else np.median(rms[judged] if judged.any() else rms)
+        # A group of volumes may be noisier throughout: with fewer averages, or measured among predicted ones.
+        noisier = _over_slices(rms / np.maximum(usual, 1e-6), judged & ~lost)
+        if (noisier > _SUSPECT).sum() >= _NOISIER_GROUP:
+            rms /= noisier.clip(1)
+        least = RMS_ERROR * (_MOVED_RMS[is_weighted] if is_moved else 1)
+        by_pattern = rms / np.maximum(RMS_RATIO * usual, least) * (volumes > 2)
+        score = np.maximum(_by_mean(error, judged, lost, usual, spread.clip(1)), by_pattern) * judged
         score /= np.interp(volumes, _FEW, _CAUTION) if is_weighted else 1
         fresh = np.where(lost, 0, score)
-        found = (score > 1) & (lost | (fresh >= 0.8 * fresh.max(axis=1, keepdims=True)))
-        found &= np.argsort(np.argsort(-score, axis=1), axis=1) < max(volumes // 2, volumes - 6)
+        found = (score > 1) & (lost | (fresh >= _NEARLY_WORST * fresh.max(axis=1, keepdims=True)))
+        found &= np.argsort(np.argsort(-score, axis=1), axis=1) < max(volumes // 2, volumes - MIN_DIRECTIONS)
         if (found == lost).all():
             break
         lost = found
     rest = np.where(lost, 0, rms)
-    return (
-        error,
-        lost,
-        (rest > np.maximum(_SUSPECT * usual_rms, LEAST_AMPLITUDE / 2)) & (rest > 0.8 * rest.max(axis=1, keepdims=True)),
-    )
+    is_worst = rest > _NEARLY_WORST * rest.max(axis=1, keepdims=True)
+    return error, lost, is_worst & (rest > np.maximum(_SUSPECT * usual, LEAST_AMPLITUDE / 2))
+
+
+def _by_mean(
+    error: np.ndarray, judged: np.ndarray, lost: np.ndarray, usual_rms: np.ndarray, spread: np.ndarray
+) -> np.ndarray:
+    """(slices, n) the error of each slice's mean, or of its whole volume's, over what is allowed."""
+    volumes = error.shape[1]
+
+    def loss(values: np.ndarray) -> np.ndarray:
+        # Signal is lost far more often than gained, and of two volumes that differ the darker is at fault.
+        return np.asarray(np.maximum(-values, values / 2 * (volumes > 2)))
+
+    usual = _typical(np.abs(error), judged & ~lost) if volumes > 3 else 0
+    limit = np.maximum(MEAN_ERROR, np.maximum(_COHERENT * usual_rms, MEAN_SPREADS * usual)) * spread
+    overall = _over_slices(error, judged)
+    by_slice = loss(error - overall.clip(-_BY_DIRECTION, _BY_DIRECTION)) / np.minimum(limit, _ALWAYS_LOST)
+    is_throughout = (judged & (loss(error) > VOLUME_ERROR / 2)).sum(axis=0) > 0.8 * judged.sum(axis=0)
+    return np.asarray(np.maximum(by_slice, is_throughout * loss(overall) / (VOLUME_ERROR * spread)))
+
+
+def _over_slices(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """(n,) each volume's median over its chosen slices, or 0."""
+    return np.asarray(np.ma.median(np.ma.array(values, mask=~chosen), axis=0).filled(0))
 
 
 def _typical(values: np.ndarray, sound: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ _PEAK_RATIO = 60.0  # of power, over the median around it. The highest of thousa
 _EXPLAINED = 0.25  # the least share of the slice's squared error that the stripes account for
 _LOWEST = 0.05  # cycles a voxel: broader patterns are anatomy's
 _LEAST_WIDTH = 20  # voxels. In a narrower slice a few gyri are as regular as stripes
+_EVEN = 0.65  # of the stripes' amplitude, the least in any third of the slice
 _AROUND = 9  # frequencies across
 
 
@@ -35,17 +36,23 @@ def find_spikes(scan: Scan, suspects: np.ndarray) -> np.ndarray:
         else:
             beside = [each for each in (index - 1, index + 1) if 0 <= each < len(rows)] or [index]
             expected = np.mean([plane(each, np.array([volume])) for each in beside], axis=0)
-        amplitudes[index, volume] = _stripes((own - expected) * inside, inside.sum()) / max(own.sum(), 1e-30)
+        amplitudes[index, volume] = _stripes((own - expected) * inside, inside) / max(own.sum(), 1e-30)
     # A spike shows more faintly in each slice whose prediction it is part of.
     strongest = np.maximum(amplitudes.max(axis=1, keepdims=True), ndimage.maximum_filter1d(amplitudes, 3, axis=0))
     return np.asarray((amplitudes > LEAST_AMPLITUDE) & (amplitudes > 0.75 * strongest))
 
 
-def _stripes(residual: np.ndarray, voxels: int) -> float:
-    """The summed amplitude of the strongest frequency, or 0 if it does not stand out."""
+def _stripes(residual: np.ndarray, inside: np.ndarray) -> float:
+    """The summed amplitude of the strongest frequency, or 0 unless it stands out and runs through the whole slice."""
     size = np.abs(fft.fft2(residual))
-    frequency = np.hypot(*np.meshgrid(*map(fft.fftfreq, residual.shape), indexing="ij"))
-    peak = np.unravel_index((size * (frequency > _LOWEST)).argmax(), size.shape)
+    frequencies = np.meshgrid(*map(fft.fftfreq, residual.shape), indexing="ij")
+    peak = np.unravel_index((size * (np.hypot(*frequencies) > _LOWEST)).argmax(), size.shape)
     near = np.ix_(*((place + np.arange(_AROUND) - _AROUND // 2) % n for place, n in zip(peak, size.shape, strict=True)))
     is_sharp = size[peak] > np.sqrt(_PEAK_RATIO) * np.median(size[near])
-    return float(2 * size[peak] * (is_sharp and 2 * size[peak] ** 2 / voxels > _EXPLAINED * (residual**2).sum()))
+    if not is_sharp or 2 * size[peak] ** 2 / inside.sum() < _EXPLAINED * (residual**2).sum():
+        return 0.0
+    # Bundles side by side make stripes too, but only in their own part of the slice.
+    voxels = np.argwhere(inside)
+    wave = residual[inside] * np.exp(-2j * np.pi * voxels @ [each[peak] for each in frequencies])
+    thirds = (part for along in voxels.T for part in np.array_split(np.argsort(along, kind="stable"), 3))
+    return float(2 * size[peak] * all(abs(wave[part].mean()) > _EVEN * abs(wave.mean()) for part in thirds))

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from kqfold.provenance import write_json
 from kqfold.report.page import render, write_page
 from kqfold.stages.scan_tables import DONE, Rows, scan_rows
-from kqfold.tables import read_table, write_table
+from kqfold.tables import read_table, some, write_table
 from kqfold.tasks.scores import COLUMNS, POOLED
 
 Protocols = Mapping[tuple[str, str], str | None]  # by cohort and scan
@@ -50,7 +50,7 @@ def report(
         ),
         *(_mixed(f"apply.{name}", rows, _COMPARE) for name, rows in applied.items()),
     ]
-    warnings = list(filter(None, mixed))
+    warnings = list(filter(None, [*mixed, *(_doubtful(name, rows) for name, rows in quality.items())]))
     for warning in warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     heading = render("findings.html", set_aside=left_out, warnings=warnings)
@@ -73,6 +73,12 @@ def _mixed(key: str, rows: Iterable[Mapping[str, Any]], advice: str) -> str | No
     counts = Counter(row["protocol"] for row in rows if row["protocol"] and row["status"] == DONE)
     listed = " | ".join(f"{count} scan(s) of {protocol}" for protocol, count in sorted(counts.items()))
     return f"{key} has {len(counts)} protocols ({listed}). {advice}" if len(counts) > 1 else None
+
+
+def _doubtful(cohort: str, rows: Rows) -> str | None:
+    scans = [row["scan"] for row in rows if row.get("verdict") == "doubtful"]
+    where = f"The notes in cohorts/{cohort}/qc.tsv say why."
+    return f"cohorts.{cohort} has {len(scans)} scan(s) of doubtful quality: {some(scans)}. {where}" if scans else None
 
 
 def _by_protocol(rows: Rows) -> dict[str | None, Rows]:
