@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import extending, njit, types
+from numba import extending, types
 from numba.core import cgutils
+
+from kqfold.jit import njit
 
 # A tile must fit the registers: 32 of 64 bytes with AVX-512, and elsewhere 512 bytes in all.
 WIDE = bool(binding.get_host_cpu_features().get("avx512f"))
@@ -21,7 +23,7 @@ FLAGS = ("contract", "reassoc", "nsz")  # sums in any order, but NaN still sprea
 
 intrinsic: Any = extending.intrinsic  # numba's own annotation counts the typing context as an argument
 # Kernels allocate nothing, so they need no reference counts, which would cost an atomic operation for each row taken.
-kernel: Any = njit(cache=True, nogil=True, fastmath=set(FLAGS), error_model="numpy", _nrt=False)  # type: ignore[call-overload]
+kernel: Any = njit(cache=True, nogil=True, fastmath=set(FLAGS), error_model="numpy", _nrt=False)
 
 
 class _Matrix:

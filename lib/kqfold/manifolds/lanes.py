@@ -5,20 +5,19 @@ Given `Lanes`, which have the same few methods, it writes itself out as vector i
 `evaluate` runs those in a numba loop. So the CPU and the GPU share one source for the mathematics.
 """
 
-import hashlib
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partialmethod
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic
+
+from kqfold.jit import njit, source_digest
 
 Number: TypeAlias = Any  # Lanes or a tensor
 Numbers: TypeAlias = Sequence[Number]
@@ -147,9 +146,8 @@ def _apply(_: Any, name: Any, stage: Any, lane: Any) -> Any:
 
 @cache
 def _compiled(formula: Formula) -> Any:
-    # numba's cache watches this file alone, but its key includes the name: put the formulas' source in it.
-    sources = sorted(Path(inspect.getfile(formula.function)).parent.glob("spd_*.py"))
-    name = formula.function.__name__ + hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
+    # This module does not import the formula's, so the name stands for that source in the cache.
+    name = f"{formula.function.__name__}_{source_digest(formula.function.__module__)}"
     _formulas[name] = formula
     rows = formula.inputs + formula.kept + formula.summed
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from kqfold.jit import njit
 from kqfold.manifolds.compiled import is_compiled
 from kqfold.manifolds.spd_algebra import ENTRIES, PAIRS
 

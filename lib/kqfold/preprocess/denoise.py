@@ -5,12 +5,12 @@ removes about as much noise.
 """
 
 import numpy as np
-from numba import njit
 from threadpoolctl import threadpool_limits
 
 from kqfold import threads
 from kqfold.data.grid import Grid
 from kqfold.errors import InputError
+from kqfold.jit import njit
 from kqfold.preprocess.noise import MIN_VOLUMES, noise_variance, patch_size
 
 

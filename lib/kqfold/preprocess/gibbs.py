@@ -8,13 +8,13 @@ a few filtered copies, so one matrix product takes the place of their Fourier tr
 from functools import cache
 
 import numpy as np
-from numba import njit
 from scipy import fft
 from threadpoolctl import threadpool_limits
 
 from kqfold import threads
 from kqfold.data.grid import Grid
 from kqfold.data.images import BLOCK
+from kqfold.jit import njit
 
 # (2, steps) in voxels, as DIPY's. Longer steps leave more ringing.
 SHIFTS = np.outer([1, -1], np.linspace(0, 0.9, 46)).astype("f4")

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from numba import njit
 from scipy import ndimage
+
+from kqfold.jit import njit
 
 MARGIN = 6  # coefficients beyond each face, where the volume's edge values go on
 

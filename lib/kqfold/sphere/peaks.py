@@ -8,9 +8,9 @@ the value too.
 from functools import cache
 
 import numpy as np
-from numba import njit
 
 from kqfold import threads
+from kqfold.jit import njit
 from kqfold.sphere import healpix, sh
 
 NEIGHBOURS = 4  # a seed is above this many; few, so that a shoulder on a larger lobe has one too

@@ -3,15 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from kqfold.jit import njit
 from kqfold.physics.solver.lanes import load, maximum, spread, sqrt, store
 
 Array = NDArray[np.float64]
 BLOCK = 4
 # The kernels allocate nothing, so they run without numba's reference counting.
-kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
+kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 
 
 class Sparse(NamedTuple):
