@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from kqfold.errors import InputError
 from kqfold.sources.hcp import HCPCohort
-from kqfold.sources.hcp_bucket import fetch_subject
+from kqfold.sources.hcp_bucket import _connection, fetch_subject
 
 SCAN = {
     "Diffusion/data.nii.gz": random.Random(0).randbytes(50_000),
@@ -188,3 +188,15 @@ def test_problems_come_together(tmp_path):
 def test_bad_settings(settings, message):
     with pytest.raises(ValidationError, match=message):
         HCPCohort(source="hcp", **settings)
+
+
+@pytest.mark.parametrize("place", ["default", "services", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"])
+def test_the_users_own_aws_endpoint_never_gets_hcps_keys(s3, monkeypatch, place):
+    own = f"endpoint_url = {s3.endpoint}\n"
+    files = {"default": f"[default]\n{own}", "services": f"[default]\nservices = own\n[services own]\ns3 =\n  {own}"}
+    if place in files:
+        Path(os.environ["AWS_CONFIG_FILE"]).write_text(files[place])
+    else:
+        monkeypatch.setenv(place, s3.endpoint)
+    with _connection(HCPCohort(source="hcp", subjects=["100307"])) as client:  # it is made, and asks nothing
+        assert client.meta.endpoint_url.endswith(".amazonaws.com")

@@ -98,6 +98,7 @@ def _connection(bucket: Bucket, subject: str = "", wanted: str = "diffusion data
     config = Config(
         defaults_mode="standard",  # "auto" asks the metadata address for the region
         retries={"mode": "standard", "total_max_attempts": _ATTEMPTS},
+        ignore_configured_endpoint_urls=True,  # the user's AWS settings are for other stores, which get no HCP keys
         connect_timeout=15,
         max_pool_connections=_CONNECTIONS,
     )
