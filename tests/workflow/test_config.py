@@ -102,3 +102,26 @@ def test_run_explains_a_file_that_snakemake_would_fail_on(tmp_path, content, mes
     check_configfiles(["-n", f"--configfile={tmp_path / 'good.yaml'}", "--config", "device=cpu"])
     with pytest.raises(InputError, match=message):
         check_configfiles(["--configfile", str(tmp_path / "good.yaml"), str(tmp_path / "bad.yaml"), "-c1"])
+
+
+def nested(form):
+    """Nine levels of anchors, each of which holds the one before ten times."""
+    rows = [f"a{n}: &a{n} {form([f'*a{n - 1}'] * 10)}" for n in range(1, 10)]
+    return "\n".join(["a0: &a0 {k: x}", *rows, "cohorts: *a9"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cohorts: &own {again: *own}",
+        "cohorts: &own [*own]",
+        f"cohorts: {'[' * 2000}{']' * 2000}",
+        nested(lambda items: f"[{', '.join(items)}]"),
+        nested(lambda items: f"{{<<: [{', '.join(items)}]}}"),
+        nested(lambda items: "{" + ", ".join(f"k{n}: {item}" for n, item in enumerate(items)) + "}"),
+    ],
+    ids=["mapping in itself", "list in itself", "deep", "lists", "merges", "mappings"],
+)
+def test_a_config_without_end_is_refused(tmp_path, text):
+    with pytest.raises(InputError, match="over the limit of 100,000 values or 32 levels"):
+        read(tmp_path, text)

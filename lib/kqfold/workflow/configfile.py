@@ -12,11 +12,35 @@ from kqfold.config import Config, validate
 from kqfold.errors import InputError
 from kqfold.tables import read_text
 
+# Once every alias is written out. The longest config in use, a list of all HCP's subjects, has about 1,100 values.
+MOST_VALUES = 100_000
+DEEPEST = 32  # levels; the deepest setting lies at 7
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def _children(branch: yaml.CollectionNode) -> list[yaml.Node]:
+    return [node for pair in branch.value for node in pair] if isinstance(branch, yaml.MappingNode) else branch.value
+
 
 class _Loader(yaml.SafeLoader):
     """YAML 1.1 reads 010 as 8, 1_2 as 12, no as false and 1e-3 as text. This reads plain values much as JSON does."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases make a small file stand for a huge or endless one, so the levels are counted before any is built."""
+        level, count = [node], 0
+        for _ in range(DEEPEST):
+            branches = [each for each in level if isinstance(each, yaml.CollectionNode)]
+            count += sum(len(branch.value) for branch in branches)
+            if count > MOST_VALUES:
+                break
+            if not (level := [child for branch in branches for child in _children(branch)]):
+                return super().construct_document(node)
+        raise _TooLarge
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -65,6 +89,11 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
         content = yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
+    except (_TooLarge, RecursionError):
+        raise InputError(
+            f"{path} is over the limit of {MOST_VALUES:,} values or {DEEPEST} levels, with its aliases written out. "
+            "Look for an alias (*name) inside its own anchor (&name), or for anchors that repeat each other."
+        ) from None
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold the keys cohorts, and studies or apply. See docs/config.md.")
     return content
