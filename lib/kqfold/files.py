@@ -1,15 +1,34 @@
 """Outputs that appear only when they are whole."""
 
+import errno
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 from kqfold.errors import InputError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PARTIAL = ".partial-"
+
+
+@contextmanager
+def room_in(place: object = "the output or cache folder") -> Iterator[None]:
+    """Turn a full disk or quota into a user's error."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise InputError(
+            f"There is no room to write in {place}: {error.strerror}. Free some space, or write to another disk, and "
+            "run again. Finished results are kept."
+        ) from None
 
 
 def check_folder(out: Path) -> None:
@@ -25,26 +44,28 @@ def whole_folder(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder whose entries move into `folder` on success. Other files there are left alone."""
     folder = Path(folder)
     is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
-    try:
-        yield scratch
-        for entry in sorted(scratch.rglob("*")):
-            if entry.is_file():
-                target = folder / entry.relative_to(scratch)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                entry.replace(target)
-    finally:
-        shutil.rmtree(scratch)
-        if is_new and not any(folder.iterdir()):
-            folder.rmdir()
+    with room_in(next(path for path in (folder, *folder.parents) if _PARTIAL not in str(path))):
+        folder.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=folder))
+        try:
+            yield scratch
+            for entry in sorted(scratch.rglob("*")):
+                if entry.is_file():
+                    target = folder / entry.relative_to(scratch)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    entry.replace(target)
+        finally:
+            shutil.rmtree(scratch)
+            if is_new and not any(folder.iterdir()):
+                folder.rmdir()
 
 
 @contextmanager
 def whole(path: Path) -> Iterator[Path]:
     """Yield a scratch path, with the same file name, that replaces `path` on success."""
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    with room_in(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
     with whole_folder(path.parent) as scratch:
         yield scratch / path.name
 
@@ -54,11 +75,17 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
+def write_array(path: Path, array: np.ndarray) -> None:
+    with whole(path) as scratch, scratch.open("wb") as file:
+        # Given a real file, numpy writes to it directly, and its error for a full disk has no errno.
+        np.save(SimpleNamespace(write=file.write), np.ascontiguousarray(array), allow_pickle=False)
+
+
 def write_arrays(folder: Path, **arrays: np.ndarray) -> None:
     """One .npy file an array, so that a reader can take a patch without loading the rest."""
     with whole_folder(folder) as scratch:
         for name, array in arrays.items():
-            np.save(scratch / name, np.ascontiguousarray(array), allow_pickle=False)
+            write_array(scratch / f"{name}.npy", array)
 
 
 def read_arrays(folder: Path) -> dict[str, np.ndarray]:

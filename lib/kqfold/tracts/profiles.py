@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kqfold.errors import InputError
-from kqfold.files import whole
+from kqfold.files import write_array
 from kqfold.provenance import read_json, write_json
 from kqfold.tables import write_table
 
@@ -51,9 +51,8 @@ class Profiles:
         for name, array in (("tensors.npy", self.tensors), ("odfs.npy", self.odfs)):
             if array is None:
                 (folder / name).unlink(missing_ok=True)
-                continue
-            with whole(folder / name) as path, path.open("wb") as file:
-                np.save(file, array, allow_pickle=False)
+            else:
+                write_array(folder / name, array)
         self._write_table(folder / "profiles.tsv")
         write_json(folder / "tracts.json", {"atlas": self.atlas, "tracts": self.tracts, "flags": self.flags})
 

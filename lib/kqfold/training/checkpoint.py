@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -32,8 +32,8 @@ class Checkpoint:
             for group, values in groups.items()
             for name, value in values.items()
         }
-        with whole(self.path) as scratch:
-            save_file(tensors, scratch, {"key": self.key, "history": json.dumps(history)})
+        with whole(self.path) as scratch:  # save_file's error for a full disk is no OSError
+            scratch.write_bytes(save(tensors, {"key": self.key, "history": json.dumps(history)}))
 
     def restore(self, network: Network, optimisers: list[Optimizer]) -> tuple[Weights, list[Any]]:
         """Load the network and optimisers, and return the best weights and the history so far."""
