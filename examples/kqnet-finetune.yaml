@@ -14,6 +14,6 @@ studies:
     split: {validation: 1, test: 1}
     samplings: [{volumes: {0: 1, 1000: 10}}]
     methods:
-      # `across` lets a voxel hear the neighbouring slices, as the shipped weights were trained to. `gain` is theirs too.
-      - {name: shipped, method: kqnet, start: shipped, options: {across: true, gain: 0.89}, epochs: 0}
-      - {name: tuned, method: kqnet, start: shipped, options: {across: true}, epochs: 2, learning_rate: 0.0005}
+      - {name: shipped, method: kqnet, start: shipped, epochs: 0}
+      # The shipped weights bring their options. Their `gain` was set for them as they are, so tuning resets it.
+      - {name: tuned, method: kqnet, start: shipped, options: {gain: 1}, epochs: 2, learning_rate: 0.0005}

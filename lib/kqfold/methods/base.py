@@ -1,5 +1,6 @@
 """What all methods share: being built from settings, saved and loaded. Each task adds what its methods must do."""
 
+import inspect
 import pkgutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,8 @@ import numpy as np
 
 from kqfold.errors import InputError
 from kqfold.methods.registry import BASES, MethodSettings, Size, locate
+from kqfold.methods.stored import read_architecture
+from kqfold.methods.trust import check_trusted
 from kqfold.training.model import read_description, read_weights, write_model
 from kqfold.training.recipe import Recipe
 
@@ -60,19 +63,32 @@ class Method:
 
     @classmethod
     def build(cls, settings: MethodSettings, device: str = "cpu", **shape: Any) -> Self:
-        """A fresh method, its weights seeded or taken from `settings.start`."""
+        """A fresh method, its weights seeded, or taken with their size and options from `settings.start`."""
         kind = cls.find(settings.method)
+        if settings.start:
+            settings = kind._inherit(settings, read_architecture(settings.start)[1])
         if torch := sys.modules.get("torch"):
             torch.manual_seed(settings.seed)
         try:
             method = kind(settings.size, **shape, **settings.options)
         except (TypeError, ValueError) as error:
-            raise InputError(f"Method {settings.name!r} can't take the options {settings.options}: {error}") from error
+            origin = f", with those of {settings.start}" if settings.start else ""
+            raise InputError(
+                f"Method {settings.name!r} can't take the options {settings.options}{origin}: {error}"
+            ) from error
         method.settings, method.shape, method.facts = settings, shape, {}
         if settings.start:
             method.take_weights(settings.start)
         method.move(device)
         return method
+
+    @classmethod
+    def _inherit(cls, settings: MethodSettings, start: MethodSettings) -> MethodSettings:
+        """`settings`, with what it leaves unsaid as in `start`. Another method lends only the options that fit."""
+        taken = start.options if start.method == settings.method else inspect.signature(cls).parameters
+        options = {key: value for key, value in start.options.items() if key in taken} | settings.options
+        size = start.size if "size" not in settings.model_fields_set and start.size in cls.recipes else settings.size
+        return settings.model_copy(update={"options": options, "size": size})
 
     def move(self, device: str) -> None:
         """A method with no network stays on the CPU, so its jobs need no card."""
@@ -83,10 +99,12 @@ class Method:
 
     @classmethod
     def load(cls, folder: Path, device: str = "cpu") -> Self:
+        """The model in a folder. The class of a user's own method must be imported already, or trusted."""
         description = read_description(folder)
         if description["task"] != cls.task:
             raise InputError(f"{folder} is a model for the {description['task']} task, not for {cls.task}.")
-        settings = MethodSettings.model_validate(description["architecture"] | {"start": folder})
+        _, settings = read_architecture(folder)
+        check_trusted(folder, cls.task, settings.method)
         method = cls.build(settings, device, **description["shape"])
         method.facts = description["facts"]
         return method

@@ -13,6 +13,7 @@ from kqfold.stages.tracts import extract_tracts, report_tracts
 from kqfold.tasks.classify.extracted import Extraction, read_tracts
 from kqfold.tasks.classify.predict import NOTICE, TooLittle, check_tracts, load_model, predict
 from kqfold.tracts.settings import TRACTS, Atlas
+from kqfold.training.model import read_part
 
 PREDICTION = "prediction.json"
 SUMMARY = "predicted", "score", "log_odds", "coverage"
@@ -31,7 +32,7 @@ def classify_scan(
     check_folder(out)
     classifier = load_model(model, device)
     check_tracts(classifier, "a scan's SMATT profiles", TRACTS)
-    settings = Atlas.model_validate(classifier.facts["atlas_settings"])
+    settings = read_part(model, "facts.atlas_settings", Atlas, classifier.facts["atlas_settings"])
     if atlas or template:
         settings = Atlas(folder=atlas or settings.folder, template=template or settings.template)
     try:
@@ -55,7 +56,7 @@ def classify_extracted(model: Path, scans: Extraction, outs: Sequence[str], devi
     classifier = load_model(model, device)
     for scan, out in zip(scans.read(), outs, strict=True):
         if scan.length and "length" in classifier.facts:
-            scan.length.check_against(Length(**classifier.facts["length"]))
+            scan.length.check_against(read_part(model, "facts.length", Length, classifier.facts["length"]))
         try:
             prediction = predict(classifier, scan.profiles, scan.acquisition)
         except TooLittle as error:

@@ -8,7 +8,7 @@ from kqfold.methods.registry import MethodSettings
 from kqfold.tasks.classify.labels import find_tracts, read_labels
 from kqfold.tasks.classify.settings import COVARIATES, ClassifyStudy
 from kqfold.tracts.settings import TRACTS, Atlas
-from kqfold.training.model import read_description
+from kqfold.training.model import read_description, read_part
 from kqfold.workflow.plan import Plan
 
 
@@ -81,4 +81,7 @@ def _check_application(plan: Plan, name: str) -> None:
 def applied_atlas(plan: Plan, application: str) -> Atlas:
     """The atlas that an applied classifier was trained on."""
     study = _trained_by(plan, application)
-    return study.atlas if study else Atlas.model_validate(_facts(plan, application).get("atlas_settings", {}))
+    if study:
+        return study.atlas
+    model = Path(plan.config.apply[application].model)
+    return read_part(model, "facts.atlas_settings", Atlas, _facts(plan, application).get("atlas_settings", {}))
