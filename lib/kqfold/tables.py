@@ -37,6 +37,11 @@ def column_name(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text.strip().casefold())
 
 
+def folded(name: str) -> str:
+    """The same for every spelling of a name that differs only in case or Unicode form."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def bare_label(text: str, entity: str = "sub") -> str:
     """An ID without its BIDS prefix: 'sub-01' and '01' are both '01'."""
     text = unicodedata.normalize("NFC", text.strip())

@@ -72,9 +72,24 @@ def test_participants_and_subjects_without_a_scan(tmp_path, touch):
     with pytest.raises(InputError, match="no bids diffusion image for 02"):
         listing(tmp_path, subjects=["01", "02"])
     (tmp_path / "participants.tsv").write_text("participant_id\nsub-01\nsub-03\n")
-    with pytest.raises(InputError, match="lists 03, but"):
+    assert list(listing(tmp_path)) == list(listing(tmp_path, subjects=["01"])) == ["sub-01"]
+    assert "no folder for the participants 03." in cohort.notes(tmp_path)[1]
+
+
+@pytest.mark.parametrize(("entity", "chosen"), [("chunk", 2), ("echo", "02")])
+def test_any_entity_that_tells_images_apart_can_be_selected(tmp_path, touch, entity, chosen):
+    touch(*TABLES, *(f"sub-01/dwi/sub-01_{entity}-0{index}_dwi.nii" for index in (1, 2)))
+    with pytest.raises(InputError, match=f"select: {{{entity}: '01'}}"):
         listing(tmp_path)
-    assert list(listing(tmp_path, subjects=["01"])) == ["sub-01"]
+    assert listing(tmp_path, select={entity: chosen})["sub-01"][0].endswith("-02_dwi.nii")
+    with pytest.raises(InputError, match=f"select names chnuk, which no image has. Use one of {entity}, sub"):
+        listing(tmp_path, select={"chnuk": None})
+
+
+def test_ids_that_differ_only_in_case_are_refused(tmp_path, touch):
+    touch(*TABLES, "sub-P01/ses-1/dwi/sub-P01_ses-1_dwi.nii", "sub-p01/ses-2/dwi/sub-p01_ses-2_dwi.nii")
+    with pytest.raises(InputError, match="differ only in case: P01 and p01"):
+        listing(tmp_path)
 
 
 def test_all_problems_come_together(tmp_path, touch):

@@ -9,8 +9,9 @@ from pydantic import NonNegativeInt, model_validator
 
 from kqfold.errors import InputError
 from kqfold.sources.base import Cohort, Entry
-from kqfold.sources.subjects import UserPath, attributes
-from kqfold.tables import Row, bare_label, read_subjects, read_table, some
+from kqfold.sources.columns import read_attributes
+from kqfold.sources.subjects import UserPath, check_case
+from kqfold.tables import Row, bare_label, read_table, some
 from kqfold.tracts.profiles import Profiles
 
 ATLAS = "AFQ tract profiles"
@@ -55,12 +56,13 @@ class AFQCohort(Cohort):
 
     def entries(self, folder: Path, offline: bool = False) -> list[Entry]:
         entries = [entry for entry, _ in read_nodes(self.nodes, self.node_range)]
+        check_case((entry.subject for entry in entries), self.nodes)
         if self.subjects is None:
             return entries
-        table = read_subjects(self.subjects, expected=dict.fromkeys(entry.subject for entry in entries))
+        table = read_attributes(self.subjects, expected=dict.fromkeys(entry.subject for entry in entries))
         if absent := sorted(set(table) - {entry.subject for entry in entries}):
             raise InputError(f"{self.nodes} has no rows for {some(absent)}. Remove them from {self.subjects}.")
-        return [replace(entry, attributes=attributes(table[entry.subject])) for entry in entries]
+        return [replace(entry, attributes=table[entry.subject]) for entry in entries]
 
 
 def read_nodes(path: Path, node_range: NodeRange | None = None) -> list[tuple[Entry, Profiles]]:

@@ -3,19 +3,23 @@
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import field_validator
+from pydantic import StringConstraints, field_validator
 
 from kqfold.data.files import ScanFiles
 from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.sources.base import Cohort, Entry
 from kqfold.sources.bids_layout import Image, images, list_folder, structural_image
-from kqfold.sources.subjects import Label, Problems, Subjects, UserPath, attributes, present_structural
-from kqfold.tables import Row, bare_label, read_subjects, some
+from kqfold.sources.columns import read_attributes
+from kqfold.sources.subjects import Label, Problems, Subjects, UserPath, present_structural
+from kqfold.tables import Row, bare_label, some
 
-Entity = Literal["ses", "acq", "rec", "dir", "run", "space", "desc"]
+# Any that a file's name may hold, so that whatever tells two images apart can choose between them.
+Entity = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9]+$")]
+_USUAL_ENTITIES = ("ses", "acq", "rec", "dir", "run", "part", "chunk", "space", "res", "desc")
+_INDICES = ("run", "chunk")
 
 
 class TreeCohort(Cohort):
@@ -36,14 +40,14 @@ class TreeCohort(Cohort):
 
     def entries(self, folder: Path, offline: bool = False) -> list[Entry]:
         problems = Problems()
-        found, present = self._images(problems)
+        found = self._images(problems)[0]
         rows: dict[str, Row] = {}
         with problems.noting():
-            rows = self._participants([subject for subject in found if found[subject]], present)
+            rows = self._participants([subject for subject in found if found[subject]])
         entries = []
         for subject, own in found.items():
             for (session, run), rivals in self._by_scan(own).items():
-                entry = Entry(subject, None, session, run, attributes(rows.get(subject, {})))
+                entry = Entry(subject, None, session, run, rows.get(subject, {}))
                 entries.append(problems.with_files(entry, partial(_files_of, subject, rivals)))
         without = [subject for subject in found if not found[subject]]
         if without and (self.subjects or len(without) == len(found)):
@@ -57,8 +61,12 @@ class TreeCohort(Cohort):
         return present_structural("In a DataLad dataset, run `datalad get` on it.", **paths)
 
     def notes(self, folder: Path) -> list[str]:
-        without = [subject for subject, own in self._images(Problems())[0].items() if not own]
-        return [f"{self._none_for(without, len(without))} They are left out."] if without else []
+        found, present = self._images(Problems())
+        without = [subject for subject, own in found.items() if not own]
+        notes = [f"{self._none_for(without, len(without))} They are left out."] if without else []
+        if self.subjects is None and (absent := [name for name in self._participants([]) if name not in present]):
+            notes.append(f"{self.folder} has no folder for the participants {some(absent)}. They are left out.")
+        return notes
 
     def _is_scan(self, entities: dict[str, str]) -> bool:
         return True
@@ -75,8 +83,11 @@ class TreeCohort(Cohort):
         found = {}
         for subject in problems.choose(self.subjects, folders, self.folder):
             with problems.noting():
-                found[subject] = [image for image in images(folders[subject], top) if self._fits(image)]
-        return found, set(folders)
+                found[subject] = list(images(folders[subject], top))
+        named = {name for own in found.values() for image in own for name in image.file.entities}
+        if unknown := sorted(set(self.select) - named - set(_USUAL_ENTITIES)):
+            raise InputError(f"select names {some(unknown)}, which no image has. Use one of {some(sorted(named), 20)}.")
+        return {subject: list(filter(self._fits, own)) for subject, own in found.items()}, set(folders)
 
     def _fits(self, image: Image) -> bool:
         entities = {**image.file.entities, "ses": image.session}
@@ -91,17 +102,10 @@ class TreeCohort(Cohort):
             scans[image.session, image.file.entities.get("run") if self.runs == "each" else None].append(image)
         return scans
 
-    def _participants(self, scanned: list[str], present: set[str]) -> dict[str, Row]:
+    def _participants(self, scanned: list[str]) -> dict[str, Row]:
+        """BIDS lets the table list people who have no folder."""
         path = self.participants or self.folder / "participants.tsv"
-        if not (self.participants or path.exists()):
-            return {}
-        rows = read_subjects(path, expected=scanned)
-        if self.subjects is None and (absent := [subject for subject in rows if subject not in present]):
-            raise InputError(
-                f"{path} lists {some(absent)}, but {self.folder} has no such subject. "
-                "Remove those rows, or name the subjects to use under subjects."
-            )
-        return rows
+        return read_attributes(path, expected=scanned) if self.participants or path.exists() else {}
 
 
 class BIDSCohort(TreeCohort):
@@ -118,8 +122,8 @@ class QSIPrepCohort(TreeCohort):
 
 
 def _comparable(entity: str, value: str | None) -> str | None:
-    """Runs are numbers, and a lone run needs none: run-01, run-1 and no run at all are the same."""
-    if entity == "run":
+    """Runs and chunks are numbers, and a lone one needs none: run-01, run-1 and no run at all are the same."""
+    if entity in _INDICES:
         return bare_label(value or "1", entity).lstrip("0")
     return value and bare_label(value, entity)
 

@@ -11,18 +11,18 @@ from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.provenance import read_json, write_json
 from kqfold.sources.base import Cohort, Entry
+from kqfold.sources.columns import read_attributes
 from kqfold.sources.hcp_layout import DIFFUSION, NAMES, STRUCTURAL, Bucket, Holding, holding
 from kqfold.sources.subjects import (
     Problems,
     Subjects,
     UserPath,
-    attributes,
     fetched_files,
     fetched_structural,
     listed,
     present_structural,
 )
-from kqfold.tables import read_subjects, some
+from kqfold.tables import some
 
 RECORD = "bucket.json"
 _ID = re.compile(r"[0-9]{6}")
@@ -55,11 +55,11 @@ class HCPCohort(Cohort, Bucket):
         rows = {}
         if self.participants:
             with problems.noting():
-                rows = read_subjects(self.participants, expected=subjects)
+                rows = read_attributes(self.participants, expected=subjects)
         problems.check()
         holdings = self._holdings(subjects, folder, offline)
         return [
-            Entry(subject, self._files(subject, folder), attributes=attributes(rows.get(subject, {})))
+            Entry(subject, self._files(subject, folder), attributes=rows.get(subject, {}))
             for subject in subjects
             if holdings.get(subject, "whole") == "whole"
         ]

@@ -1,8 +1,8 @@
 """Choosing subjects, and reporting all of a listing's problems at once."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from kqfold.data.files import ScanFiles
 from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.sources.base import Entry, FaultyScans
-from kqfold.tables import ID_COLUMNS, Row, bare_label, column_name, read_subject_rows, read_text, some
+from kqfold.tables import ID_COLUMNS, bare_label, column_name, folded, read_subject_rows, read_text, some
 
 _MOST_PROBLEMS = 50
 
@@ -60,9 +60,16 @@ def listed(subjects: tuple[str, ...] | Path) -> tuple[str, ...]:
     return labels
 
 
-def attributes(row: Row) -> Row:
-    """A row's attributes. HCP's tables, and others, head the family column Family_ID."""
-    return {"family": row["family_id"], **row} if "family_id" in row else row
+def check_case(subjects: Iterable[str], where: Path) -> None:
+    """Refuse IDs such as P01 and p01. They may be one person, whom a split would put on both sides."""
+    spellings = defaultdict(set)
+    for subject in subjects:
+        spellings[folded(subject)].add(subject)
+    if alike := [" and ".join(sorted(each)) for each in spellings.values() if len(each) > 1]:
+        raise InputError(
+            f"{where} has IDs that differ only in case: {some(alike)}. "
+            "Spell them alike if they are one person, or else rename one."
+        )
 
 
 def fetched_files(folder: Path, subject: str) -> ScanFiles:
@@ -109,9 +116,9 @@ class Problems(list[str]):
 
     def choose(self, subjects: tuple[str, ...] | Path | None, present: Collection[str], where: Path) -> list[str]:
         """The subjects that a setting asks for, or all that are present. One that is absent is a problem."""
-        if subjects is None:
-            return list(present)
-        wanted = listed(subjects)
+        wanted = tuple(present) if subjects is None else listed(subjects)
+        with self.noting():
+            check_case(wanted, where)
         if absent := [label for label in wanted if label not in present]:
             self.append(
                 f"subjects names {some(absent)}, but {where} has no such subject; it has {some(present)}. "

@@ -6,12 +6,11 @@ from typing import Literal
 
 from kqfold.data.files import ScanFiles
 from kqfold.data.structural import StructuralFiles
-from kqfold.errors import InputError
+from kqfold.errors import InputError, about
 from kqfold.sources.base import Cohort, Entry
-from kqfold.sources.subjects import Problems, Subjects, UserPath, attributes, present_structural
+from kqfold.sources.columns import with_scan_columns
+from kqfold.sources.subjects import Problems, Subjects, UserPath, present_structural
 from kqfold.tables import Row, bare_label, read_subject_rows, some
-
-_OTHER_HEADINGS = {"bvals": "bval", "bvecs": "bvec", "session_id": "session", "ses": "session"}
 
 
 class TableCohort(Cohort):
@@ -22,6 +21,8 @@ class TableCohort(Cohort):
 
     def entries(self, folder: Path, offline: bool = False) -> list[Entry]:
         rows = read_subject_rows(self.table)
+        with about(self.table):
+            rows = with_scan_columns(rows)
         if not any("dwi" in row for row in rows):
             raise InputError(
                 f"{self.table} has no dwi column; it has {some(rows[0])}. Add one with each image's path, "
@@ -35,7 +36,7 @@ class TableCohort(Cohort):
         return entries
 
     def structural(self, entry: Entry, folder: Path) -> StructuralFiles:
-        cells = {name: entry.attributes.get(name) or entry.attributes.get(name[:2], "") for name in ("t1w", "t2w")}
+        cells = {name: entry.attributes.get(name, "") for name in ("t1w", "t2w")}
         if empty := [name for name, cell in cells.items() if not cell]:
             raise InputError(f"Give the {' and '.join(empty)} of its row in {self.table}, as paths from the table.")
         paths = {name: self._path(cell) for name, cell in cells.items()}
@@ -46,12 +47,12 @@ class TableCohort(Cohort):
         return self.table.parent / Path(cell.replace("\\", "/")).expanduser()
 
     def _entry(self, row: Row, problems: Problems) -> Entry:
-        row = {_OTHER_HEADINGS.get(name, name): text for name, text in row.items()}
+        row = dict(row)
         subject = row.pop("subject")
         session = bare_label(row.pop("session", ""), "ses") or None
         run = bare_label(row.pop("run", ""), "run") or None
         paths = {name: self._path(row.pop(name)) for name in ScanFiles.model_fields if name in row}
-        entry = Entry(subject, None, session, run, attributes(row))
+        entry = Entry(subject, None, session, run, row)
         return problems.with_files(entry, lambda: _files(paths), f"{self.table}, subject {subject}: ")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from kqfold.sources.base import Cohort, Entry
+from kqfold.tables import folded
 from kqfold.training.model import read_description
 
 
@@ -30,10 +31,14 @@ class People:
         return cls(population, tuple(sorted(names)))
 
     def digests(self) -> dict[str, str]:
-        """Each name by its digest."""
+        """Each name by its digest, as spelt and in lower case, so that P01 and p01 share one."""
         kind, _, place = self.population.partition("file:")
         population = kind or Path(place).resolve()
-        return {hashlib.sha256(f"{population}\0{name}".encode()).hexdigest()[:16]: name for name in self.names}
+        return {
+            hashlib.sha256(f"{population}\0{spelling}".encode()).hexdigest()[:16]: name
+            for name in self.names
+            for spelling in (name, folded(name))
+        }
 
 
 def seen_by(model: Path) -> set[str]:

@@ -9,6 +9,7 @@ from kqfold.errors import InputError
 from kqfold.methods.registry import MethodSettings
 from kqfold.settings import Name
 from kqfold.sources.base import Entry
+from kqfold.sources.columns import known_attribute
 from kqfold.tables import column_name
 from kqfold.tasks.base import Study, unique
 from kqfold.tasks.classify.labels import choose_covariates, read_labels
@@ -102,7 +103,9 @@ class ClassifyStudy(Study):
         return self.model_copy(update={"methods": (method,) if method else (), "shuffles": shuffles, **dropped})
 
     def chosen_covariates(self, entries: Sequence[Entry]) -> list[str]:
-        return [name for name in choose_covariates(entries, self.covariates) if name != self.label]
+        """Less the label, under its own heading or one that stands for it, as sex does for gender."""
+        label = {self.label, known_attribute(self.label)}
+        return [name for name in choose_covariates(entries, self.covariates) if name not in label]
 
     def compared(self, entries: Sequence[Entry]) -> list[MethodSettings]:
         """The runs, with the covariates baseline if the cohort has covariates. Refuses a cohort that won't do."""
