@@ -56,3 +56,23 @@ def test_pairing_sees_a_gain_that_separate_intervals_hide():
     gain, low, high = paired_difference(auc, LABELS, first, second, PEOPLE)
     assert 0 < low < gain < high
     assert scores(LABELS, first, PEOPLE)["auc"][1] < scores(LABELS, second, PEOPLE)["auc"][0]
+
+
+def test_a_perfect_score_has_an_interval_that_narrows_with_more_people():
+    lows = []
+    for count in (8, 40):
+        labels = np.arange(count) % 2 == 0
+        log_odds, people = labels[None] - 0.5, np.arange(count)
+        found, low, high = scores(labels, log_odds, people)["auc"]
+        assert found == high == 1
+        assert scores(labels, -log_odds, people)["auc"] == pytest.approx((0, 0, 1 - low))
+        assert paired_difference(auc, labels, log_odds, 2 * log_odds, people) == (0, low - 1, 1 - low)
+        lows.append(low)
+    assert 0.5 < lows[0] < 0.7 < 0.85 < lows[1] < 0.95
+
+
+def test_the_auc_interval_covers_a_truth_near_one_in_a_small_cohort():
+    random, labels, truth = np.random.default_rng(0), np.arange(20) < 10, 0.95
+    draws = random.normal(size=(300, 1, 20)) + labels * norm.ppf(truth) * np.sqrt(2)
+    intervals = [scores(labels, log_odds, np.arange(20))["auc"][1:] for log_odds in draws]
+    assert np.mean([low < truth < high for low, high in intervals]) > 0.93

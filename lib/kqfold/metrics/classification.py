@@ -8,9 +8,11 @@ from collections.abc import Callable
 from statistics import NormalDist
 
 import numpy as np
+from scipy.optimize import brentq
 
 LEVEL = 0.95
 RESAMPLES = 2000
+_Z = NormalDist().inv_cdf((1 + LEVEL) / 2)
 
 Interval = tuple[float, float]
 
@@ -48,9 +50,24 @@ def percentile_interval(draws: np.ndarray, among: int = 1) -> Interval:
 
 def wilson_interval(share: float, count: int) -> Interval:
     """For a proportion. Unlike the bootstrap's, it keeps some width when all are right."""
-    pull = NormalDist().inv_cdf((1 + LEVEL) / 2) ** 2 / count
+    pull = _Z**2 / count
     half = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
     return max((share + pull / 2 - half) / (1 + pull), 0.0), min((share + pull / 2 + half) / (1 + pull), 1.0)
+
+
+def auc_interval(found: float, patients: int, controls: int) -> Interval:
+    """Newcombe's score interval: the AUCs from which `found` is no surprise, by Hanley and McNeil's variance at each.
+
+    It is to an AUC what Wilson's is to a proportion. A bootstrap's is too narrow near 1, and has no width there.
+    """
+
+    def excess(true: float) -> float:
+        spread = 1 + ((patients + controls) / 2 - 1) * ((1 - true) / (2 - true) + true / (1 + true))
+        return (found - true) ** 2 - _Z**2 * true * (1 - true) * spread / (patients * controls)
+
+    inside = min(max(found, 1e-9), 1 - 1e-9)  # 0 and 1 are themselves roots
+    low, high = (brentq(excess, end, inside) if abs(found - end) > 1e-9 else end for end in (0.0, 1.0))
+    return low, high
 
 
 def scores(labels: np.ndarray, log_odds: np.ndarray, families: np.ndarray) -> dict[str, tuple[float, float, float]]:
@@ -59,8 +76,8 @@ def scores(labels: np.ndarray, log_odds: np.ndarray, families: np.ndarray) -> di
     for name, among in (("accuracy", np.ones_like(labels)), ("sensitivity", labels), ("specificity", ~labels)):
         share = float(accuracy(labels, log_odds, among[None].astype(float))[0])
         result[name] = share, *wilson_interval(share, len(set(families[among])))
-    draws = auc(labels, log_odds, resampled_counts(labels, families))
-    return result | {"auc": (float(auc(labels, log_odds, np.ones((1, len(labels))))[0]), *percentile_interval(draws))}
+    found = float(auc(labels, log_odds, np.ones((1, len(labels))))[0])
+    return result | {"auc": (found, *auc_interval(found, len(set(families[labels])), len(set(families[~labels]))))}
 
 
 def paired_difference(
@@ -68,7 +85,11 @@ def paired_difference(
 ) -> tuple[float, float, float]:
     """The first method's score less the second's, and its interval when both face the same resampled people."""
     counts = np.vstack([np.ones(len(labels)), resampled_counts(labels, families)])
-    gains = score(labels, first, counts) - score(labels, second, counts)
+    firsts, seconds = score(labels, first, counts), score(labels, second, counts)
+    if np.allclose([firsts, seconds], 1):  # no resampling can show a loss, yet either may be as low as its own interval
+        loss = 1 - scores(labels, first, families)[score.__name__][1]
+        return 0.0, -loss, loss
+    gains = firsts - seconds
     return float(gains[0]), *percentile_interval(gains[1:])
 
 
