@@ -15,7 +15,7 @@ dependencies:
   - pip
   - platformdirs
   - pooch >=1.8
-  - pydantic >=2.9
+  - pydantic >=2.11
   - python-isal >=1.7
   - pytorch >=2.6,<3
   - pyyaml >=6
