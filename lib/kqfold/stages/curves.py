@@ -9,6 +9,7 @@ from kqfold.tables import read_table
 from kqfold.tasks.trained import Run, read_runs
 
 FORMATS = (".png", ".svg", ".pdf")
+TITLE = "kqfold training curves"  # in a picture's metadata, as plain text in each format
 
 
 def write_curves(study: Path, out: Path) -> None:
@@ -17,6 +18,8 @@ def write_curves(study: Path, out: Path) -> None:
     if out.suffix.lower() not in FORMATS or out.is_dir():
         raise InputError(f"{out} must be a file whose name ends in {', '.join(FORMATS)}. Choose another.")
     check_folder(out.parent)
+    if out.exists() and TITLE.encode() not in out.read_bytes():
+        raise InputError(f"{out} is not marked as a picture that kqfold drew. Choose another name, or remove it.")
     if not ((study / "models").is_dir() and (study / "metrics.tsv").is_file()):
         raise InputError(f"{study} is not a finished study. Name a folder results/studies/<study> with a metrics.tsv.")
     rows = read_table(study / "metrics.tsv")
@@ -35,4 +38,4 @@ def write_curves(study: Path, out: Path) -> None:
     if not (figure := draw_curves(panels, len(models) if len(models) > 1 else COLUMNS)):
         raise InputError(f"{study} trained no network, so it has no curves.")
     with whole(out) as scratch:
-        figure.savefig(scratch, dpi=100)
+        figure.savefig(scratch, dpi=100, metadata={"Title": TITLE})
