@@ -9,7 +9,7 @@ from markupsafe import Markup
 from kqfold.metrics.classification import roc
 from kqfold.report.comparison import Comparison
 from kqfold.report.page import image, new_figure, render
-from kqfold.tasks.classify.confounds import compare_groups
+from kqfold.tasks.classify.confounds import SUSPECT, Difference, alarm, compare_groups
 from kqfold.tasks.classify.predict import NOTICE
 from kqfold.tasks.classify.results import Estimate, Results
 from kqfold.tasks.classify.settings import BASELINE, COVARIATES
@@ -21,7 +21,6 @@ SCHEMES = {
     "sites": "leave one site out",
     "external": "test cohort",
 }
-SUSPECT = 0.05  # a p-value under this draws a warning
 COLUMNS = 3  # of plots
 
 
@@ -62,7 +61,9 @@ def classify_section(
             for method in results.outcomes
             if (chance := runs.by_chance(method))
         ],
-        groups=[{"": each.name, "patients": each.patients, "controls": each.controls, "p": each.p} for each in groups],
+        alarm=alarm(results.dataset),
+        groups=_group_rows(groups),
+        test_groups=_group_rows(compare_groups(results.dataset, external=True)),
         suspects=[each.name for each in groups if each.p < SUSPECT],
         confounded=COVARIATES in results.outcomes and results.scores(COVARIATES, main)["auc"][1] > 0.5,
         curves=_draw_curves(results),
@@ -70,6 +71,13 @@ def classify_section(
         drivers=_draw_drivers(about.tracts, drivers) if drivers else None,
         tracts=tracts,
     )
+
+
+def _group_rows(groups: Sequence[Difference]) -> list[dict[str, object]]:
+    return [
+        {"": each.name, "patients": each.patients, "controls": each.controls, "AUC alone": each.auc, "p": each.p}
+        for each in groups
+    ]
 
 
 def _interval(estimate: Estimate | None, sign: str = "") -> str | None:

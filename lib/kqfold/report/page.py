@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,8 @@ from kqfold.files import write_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_ASIDE = re.compile(r"<aside\b.*?</aside>", re.DOTALL)  # users' text is escaped, so only a template can write one
 
 
 def _number(value: object, digits: int = 3) -> object:
@@ -58,4 +61,7 @@ def render(template: str, **values: object) -> Markup:
 
 
 def write_page(path: Path, title: str, sections: Iterable[Markup]) -> None:
-    write_text(path, render("page.html", title=title, sections=sections))
+    """What any section puts in an <aside> heads the page."""
+    body = "\n".join(sections)
+    parts = map(Markup, [*_ASIDE.findall(body), _ASIDE.sub("", body)])
+    write_text(path, render("page.html", title=title, sections=parts))

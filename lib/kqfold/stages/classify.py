@@ -58,7 +58,7 @@ def classify_extracted(model: Path, scans: Extraction, outs: Sequence[str], devi
         if scan.length and "length" in classifier.facts:
             scan.length.check_against(read_part(model, "facts.length", Length, classifier.facts["length"]))
         try:
-            prediction = predict(classifier, scan.profiles, scan.acquisition)
+            prediction = predict(classifier, scan.profiles, scan.protocol)
         except TooLittle as error:
             prediction = {"notice": NOTICE, **dict.fromkeys(SUMMARY), "warnings": [f"Not scored. {error}"]}
             prediction["Problem"] = str(error)

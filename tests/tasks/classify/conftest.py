@@ -1,25 +1,27 @@
 import numpy as np
 import pytest
+from kqfold.data.protocol import Protocol
 
 from kqfold.sources.base import Entry
 from kqfold.tasks.classify.extracted import Extracted
 from kqfold.tasks.classify.settings import ClassifyStudy
 from kqfold.tracts.profiles import Profiles
 
+USUAL = Protocol((1000,), (30,), (2.0, 2.0, 2.0))
+
 
 @pytest.fixture(scope="session")
 def make_scans():
     """Noisy profiles of tracts a, b and c. Odd subjects are patients, with raised RD at positions 3 to 5 of b."""
 
-    def make(count=24, effect=0.4, seed=0, attributes=lambda number: {}):
+    def make(count=24, effect=0.4, seed=0, attributes=lambda number: {}, protocol=lambda number: USUAL):
         random, scans = np.random.default_rng(seed), []
         for number in range(count):
             logs = np.log([1.4, 0.5, 0.5]) + 0.08 * random.normal(size=(3, 8, 3))
             logs[1, 2:5, 1:] += effect * (number % 2)
             row = {"group": "patient" if number % 2 else "control"} | attributes(number)
             profiles = Profiles(tuple("abc"), np.exp(logs)[..., None] * np.eye(3), atlas="test atlas")
-            acquisition = {"voxel_sizes": [2.0], "shells": [1000.0]}
-            scans.append(Extracted(Entry(f"{number:02}", None, attributes=row), profiles, acquisition))
+            scans.append(Extracted(Entry(f"{number:02}", None, attributes=row), profiles, protocol(number)))
         return scans
 
     return make

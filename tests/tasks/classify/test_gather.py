@@ -87,7 +87,7 @@ def test_positions_are_frechet_means_of_equal_stretches():
 
 def test_confounds_are_found_where_they_are(make_scans, make_study):
     def row(number):
-        return {"age": f"{50 + number // 2},5", "site": "AB"[number % 2], "translation_mean_mm": str(number % 2)}
+        return {"age": f"{50 + number // 2},5", "site": "AB"[number % 2], "scan_translation_mean_mm": str(number % 2)}
 
     dataset = gather(make_study(), make_scans(attributes=row))
     found = {each.name: each for each in compare_groups(dataset)}
@@ -96,13 +96,12 @@ def test_confounds_are_found_where_they_are(make_scans, make_study):
     assert dataset.about.notes[0].startswith("No leave-one-site-out")
 
 
-def test_a_copied_scan_is_refused_and_shared_ids_are_said(make_scans, make_study):
+def test_a_copied_scan_is_refused(make_scans, make_study):
     scans, study = make_scans(), make_study(test_cohort="other")
     with pytest.raises(InputError, match="sub-01 and sub-23 have identical profiles"):
         gather(make_study(), [*scans[:23], replace(scans[23], profiles=scans[1].profiles)])
     with pytest.raises(InputError, match="sub-00 and sub-00 of the test cohort have identical profiles"):
         gather(study, scans, scans[:4])
-    assert "Both cohorts have the IDs 00, 01." in gather(study, scans, make_scans(2, seed=1)).about.notes[0]
 
 
 def test_the_atlas_is_recorded_so_that_any_folder_finds_it(make_scans, make_study, tmp_path, monkeypatch):

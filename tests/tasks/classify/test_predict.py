@@ -1,12 +1,15 @@
 """From a study's files to its report and its model, and from that model to new scans."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
+from kqfold.data.protocol import Protocol
+from markupsafe import Markup
 
 from kqfold.errors import InputError
 from kqfold.provenance import read_json, write_json
+from kqfold.report.page import write_page
 from kqfold.sources.base import Entry
 from kqfold.stages.classify import classify_extracted
 from kqfold.stages.classify_fit import fit_method
@@ -46,6 +49,15 @@ def test_the_section_keeps_labels_as_text_and_warns_of_the_confound(trained):
         assert words in section
 
 
+def test_the_confound_heads_the_page(trained, tmp_path):
+    section = Markup((trained[0] / "section").read_text(encoding="utf-8"))
+    write_page(tmp_path / "page", "Report", [Markup("<h2>An earlier study</h2>"), section])
+    head, _, rest = (tmp_path / "page").read_text(encoding="utf-8").partition("<h2>")
+    assert "study is confounded" in head
+    assert "can be told from age (AUC 1.00)" in head
+    assert "can be told" not in rest
+
+
 def test_the_table_has_every_score_and_person(trained):
     rows = [row for row in trained[1] if (row["condition"], row["method"]) == ("cv", "covariates")]
     assert sum(row["metric"] == "log_odds" for row in rows) == 24
@@ -59,14 +71,16 @@ def test_new_scans_are_scored_and_one_that_cannot_be_says_why(trained, make_scan
     folders = [tmp_path / scan.entry.stem for scan in scans]
     for scan, folder in zip(scans, folders, strict=True):
         scan.profiles.write(folder)
-        write_json(folder / "tensors.json", {"Acquisition": {"voxel_size": [1.9, 1.9, 2.2], "shells": [995.0]}})
+        write_json(folder / "tensors.json", {"Protocol": Protocol((995,), (29,), (1.98, 1.98, 2.05))})
     outs = [f"{folder}.json" for folder in folders]
     classify_extracted(trained[0] / "logistic", Extraction([scan.entry for scan in scans], folders), outs)
     predictions = list(map(read_json, outs))
     assert [each["predicted"] for each in predictions] == [CONTROLS, PATIENTS, CONTROLS, PATIENTS, None]
     assert "covers 0%" in predictions[4]["warnings"][0]
     prediction = predictions[1]
-    assert prediction["warnings"] == []
+    assert [each.partition(" (")[0] for each in prediction["warnings"]] == [
+        "In training, the label could be told from age"
+    ]
     assert "not a diagnosis" in prediction["notice"]
     assert prediction["log_odds_by_tract"]["b"] > 2 * abs(prediction["log_odds_by_tract"]["c"])
 
@@ -76,14 +90,36 @@ def test_an_unusual_scan_draws_warnings(trained, make_scans):
     profiles = replace(profiles, tensors=2 * profiles.tensors, atlas="another atlas")
     profiles.tensors[1, :3] = np.nan
     model = load_model(trained[0] / "logistic")
-    warnings = " ".join(predict(model, profiles, {"voxel_sizes": [3.0], "shells": [1005, 2000]})["warnings"])
-    for words in ("another atlas", "voxel size (mm) 3", "b-values 1005, 2000", "3 of 16 positions", "times further"):
+    warnings = " ".join(predict(model, profiles, None)["warnings"])
+    for words in ("another atlas", "3 of 16 positions", "times further"):
         assert words in warnings
+
+
+@pytest.mark.parametrize(
+    ("shells", "directions", "voxel", "is_like", "is_like_by_lists"),
+    [
+        ((1005, 1990), (30, 29), (2, 2, 2), True, True),
+        ((1000,), (30,), (2, 2, 2), False, False),  # a shell is missing
+        ((1000, 2000), (12, 12), (2, 2, 2), False, True),
+        ((1000, 2000), (30, 30), (1.5, 1.5, 3.5), False, True),  # the same volume
+        ((1000, 2000), (30, 30), (3, 3, 3), False, True),  # the shells of one protocol with the voxels of another
+    ],
+)
+def test_a_new_scan_is_held_to_a_whole_protocol(
+    trained, make_scans, shells, directions, voxel, is_like, is_like_by_lists
+):
+    model, profiles = load_model(trained[0] / "logistic"), make_scans(1, seed=1)[0].profiles
+    seen = Protocol((1000, 2000), (30, 30), (2, 2, 2)), Protocol((1000,), (60,), (3, 3, 3))
+    model.facts |= {"protocols": list(map(asdict, seen)), "shells": [1000, 2000], "voxel_sizes": [2, 3]}
+    for expected in (is_like, is_like_by_lists):
+        warnings = " ".join(predict(model, profiles, Protocol(shells, directions, voxel))["warnings"])
+        assert ("and the training scans had" not in warnings) == expected
+        model.facts.pop("protocols", None)  # as version 0.1.0 wrote it
 
 
 def test_a_model_refuses_what_it_cannot_serve(trained, make_scans):
     with pytest.raises(InputError, match="reads c, which are not in test atlas"):
-        predict(load_model(trained[0] / "logistic"), replace(make_scans(1)[0].profiles, tracts=tuple("abd")), {})
+        predict(load_model(trained[0] / "logistic"), replace(make_scans(1)[0].profiles, tracts=tuple("abd")), None)
     with pytest.raises(InputError, match="reads no scan"):
         load_model(trained[0] / "covariates")
 
@@ -97,7 +133,7 @@ def test_no_epochs_score_the_given_model_as_it_is_and_on_its_own_tracts(trained,
         fit_method(study, tmp_path / "dataset", False, tmp_path / "outcomes", tmp_path / "model")
         return Results.read(study, tmp_path / "dataset", {"logistic": tmp_path / "outcomes"})
 
-    expected = [predict(load_model(start), scan.profiles, {})["log_odds"] for scan in scans]
+    expected = [predict(load_model(start), scan.profiles, None)["log_odds"] for scan in scans]
     np.testing.assert_allclose(fit(["b", "c"]).tested("logistic", "cv")[1][0], expected, atol=1e-4)
     with pytest.raises(InputError, match="reads 8 positions of b, c, and the study has 8 positions of c, b"):
         fit(["c", "b"])

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from kqfold.data.protocol import group_names
 from kqfold.errors import InputError
 from kqfold.tables import some
 from kqfold.tasks.classify.dataset import Dataset, Description, Member
-from kqfold.tasks.classify.extracted import Extracted
+from kqfold.tasks.classify.extracted import DIRECTIONS, PROTOCOL, Extracted
 from kqfold.tasks.classify.labels import read_labels
 from kqfold.tasks.classify.profiles import conform
 from kqfold.tasks.classify.settings import ClassifyStudy
@@ -24,7 +25,8 @@ def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extr
     if (length := scans[0].length) and test and test[0].length:
         test[0].length.check_against(length)
     labels = read_labels([scan.entry for scan in scans], study.label, study.patients, study.controls)
-    members, kept, notes = [], [], []
+    members, kept, notes, trained_on = [], [], [], set()
+    groups = group_names({str(scan.protocol): scan.protocol for scan in (*scans, *test) if scan.protocol})
     for external, cohort in enumerate([scans, test] if test else [scans]):
         known = read_labels([scan.entry for scan in cohort], study.label, labels.patients, labels.controls)
         if known.left_out:
@@ -37,6 +39,9 @@ def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extr
                 )
                 continue
             patient, attributes = known.of[entry.subject], dict(entry.attributes)
+            if protocol := scan.protocol:
+                attributes |= {PROTOCOL: groups[str(protocol)], DIRECTIONS: str(sum(protocol.directions))}
+                trained_on |= set() if external else {protocol}
             members.append(Member(entry.stem, entry.subject, entry.family, patient, attributes, bool(external)))
             kept.append(profiles)
     if len({member.patient for member in members if not member.external}) < 2:
@@ -44,8 +49,6 @@ def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extr
     if test and not any(member.external for member in members):
         raise InputError(f"No scan of the test cohort covers the tracts. {' '.join(notes[-5:])}")
     _check_distinct(members, kept)
-    if both := sorted({scan.entry.subject for scan in scans} & {m.subject for m in members if m.external}):
-        notes.append(f"Both cohorts have the IDs {some(both)}. If those are the same people, the test is not held out.")
     for scheme in study.schemes:
         drawn = rounds(members, scheme, study.folds, study.repeats, study.seed)
         if not drawn and any("site" in member.attributes for member in members):
@@ -57,8 +60,7 @@ def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extr
     origin: dict[str, Any] = {"atlas": first.atlas, "atlas_settings": study.atlas.absolute().model_dump(mode="json")}
     if length:
         origin["length"] = asdict(length)
-    for key in ("voxel_sizes", "shells"):
-        origin[key] = sorted({value for scan in scans for value in scan.acquisition.get(key, [])})
+    origin["protocols"] = [asdict(protocol) for protocol in sorted(trained_on)]
     covariates = study.chosen_covariates([scan.entry for scan in scans])
     about = Description(members, list(kept[0].tracts), labels.patients, labels.controls, covariates, origin, notes)
     dataset = Dataset(about, arrays)

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from kqfold.data.gradients import same_shell
+from kqfold.data.protocol import VOXEL_RATIO, Protocol
 from kqfold.errors import InputError
 from kqfold.methods.classify.base import Classifier
 from kqfold.tables import some
+from kqfold.tasks.classify.confounds import predictive
 from kqfold.tasks.classify.dataset import Dataset, people
-from kqfold.tasks.classify.extracted import Acquisition
 from kqfold.tasks.classify.profiles import conform
 from kqfold.tracts.profiles import Profiles
 
 NOTICE = "For research only. This is not a diagnosis, and must not guide anyone's care."
-UNLIKE = 0.15  # a voxel size or b-value this far, as a share, from all in training draws a warning
-FAR = 1.5  # so does a scan this many times further from the training mean than any training scan
+FAR = 1.5  # a scan this many times further from the training mean than any training scan draws a warning
 
 
 class TooLittle(InputError):
@@ -33,7 +34,7 @@ def training_facts(dataset: Dataset, scans: np.ndarray, classifier: Classifier) 
     if classifier.reads == "covariates":
         return facts | counts | {"covariates": about.covariates}
     farthest = max(_departure(classifier, inputs) for inputs in dataset.inputs(classifier.reads)[scans])
-    return facts | counts | about.origin | {"farthest": farthest}
+    return facts | counts | about.origin | {"farthest": farthest, "confounds": predictive(dataset)}
 
 
 def _departure(classifier: Classifier, inputs: np.ndarray) -> float:
@@ -59,7 +60,7 @@ def check_tracts(classifier: Classifier, atlas: str, tracts: tuple[str, ...]) ->
         )
 
 
-def predict(classifier: Classifier, profiles: Profiles, acquisition: Acquisition) -> dict[str, Any]:
+def predict(classifier: Classifier, profiles: Profiles, protocol: Protocol | None) -> dict[str, Any]:
     """The content of prediction.json. Raises InputError for profiles that the model can't serve."""
     facts = classifier.facts
     check_tracts(classifier, profiles.atlas, profiles.tracts)
@@ -74,7 +75,7 @@ def predict(classifier: Classifier, profiles: Profiles, acquisition: Acquisition
         )
     log_odds = float(classifier.predict(inputs[None])[0])
     shares = classifier.explain(inputs[None])[0].sum(1)
-    warnings = [*profiles.flags, *_unlike_training(facts, profiles.atlas, acquisition)]
+    warnings = [*profiles.flags, *_unlike_training(facts, profiles.atlas, protocol)]
     if missing := np.count_nonzero(known & ~profiles.covered):
         warnings.append(f"{missing} of {known.size} positions are missing, and took the training scans' mean.")
     if (departure := _departure(classifier, inputs)) > FAR * facts["farthest"]:
@@ -95,13 +96,30 @@ def predict(classifier: Classifier, profiles: Profiles, acquisition: Acquisition
     }
 
 
-def _unlike_training(facts: Mapping[str, Any], atlas: str, acquisition: Acquisition) -> list[str]:
+def _unlike_training(facts: Mapping[str, Any], atlas: str, protocol: Protocol | None) -> list[str]:
     warnings = ["The model was trained on simulated subjects: it says nothing of real ones."] * facts["simulated"]
+    if confounds := facts.get("confounds"):
+        warnings.append(
+            f"In training, the label could be told from {', '.join(confounds)}. The score may reflect that."
+        )
     if atlas != facts["atlas"]:
         warnings.append(f"The tracts are from {atlas}, and the model's were from {facts['atlas']}.")
-    for key, what in (("voxel_sizes", "voxel size (mm)"), ("shells", "b-values")):
-        ours, theirs = np.array(acquisition.get(key, [])), np.array(facts[key])
-        if len(ours) and len(theirs) and (np.abs(ours[:, None] / theirs - 1).min(1) > UNLIKE).any():
-            listed = [some(f"{value:g}" for value in values) for values in (ours, theirs)]
-            warnings.append(f"The scan has {what} {listed[0]}, and the training scans had {listed[1]}.")
+    if protocol and (theirs := _other_protocols(facts, protocol)):
+        warnings.append(
+            f"The scan has {protocol}, and the training scans had {theirs}. The score may reflect that difference."
+        )
     return warnings
+
+
+def _other_protocols(facts: Mapping[str, Any], protocol: Protocol) -> str | None:
+    """The training scans' protocols, unless one of them is, as a whole, like this."""
+    if "protocols" in facts:
+        trained = [Protocol.from_json(fields) for fields in facts["protocols"]]
+        return None if any(map(protocol.is_like, trained)) else " or ".join(map(str, trained))
+    # A model of version 0.1.0 lists only the b-values and the mean voxel sizes that it met.
+    shells, voxels = np.array(facts["shells"]), np.array(facts["voxel_sizes"])
+    matched = same_shell(np.array(protocol.shells)[:, None], shells)
+    ratios = np.cbrt(np.prod(protocol.voxel_mm)) / voxels
+    is_like = matched.any(0).all() and matched.any(1).all() and (np.maximum(ratios, 1 / ratios) <= VOXEL_RATIO).any()
+    listed = [some(f"{value:g}" for value in values) for values in (shells, voxels)]
+    return None if is_like or not len(shells) else f"b={listed[0]}; {listed[1]} mm"
