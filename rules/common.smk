@@ -13,20 +13,22 @@ from snakemake.settings.enums import RerunTrigger
 
 from kqfold.errors import InputError
 from kqfold.methods.registry import CLASSICAL, SHIPPED, locate
+from kqfold.methods.trust import trust
 from kqfold.settings import NAME_PATTERN
 from kqfold.sources.base import bids_label
 from kqfold.workflow import last_lines, lock, records
 from kqfold.workflow.code import PACKAGE, digest
 from kqfold.workflow.configfile import read_config
 from kqfold.workflow.folders import is_result
+from kqfold.workflow.guards import check_run
 from kqfold.workflow.job import FAILED
+from kqfold.workflow.leakage import split_warnings
 from kqfold.workflow.machine import local_resources
 from kqfold.workflow.needs import scaled
 from kqfold.workflow.plan import PREPROCESSED, Plan, inputs_of, scan_name
-from kqfold.workflow.starts import check_starts, training_people
+from kqfold.workflow.starts import training_people
 
 ROOT = Path(workflow.basedir)
-sys.path.append(str(Path.cwd()))  # where users' own methods lie
 
 # Snakemake's own reading of the files turns 010 into 8. The demo is used only where the user has no config at all.
 config_files = workflow.config_settings.configfiles
@@ -35,7 +37,9 @@ if not config_files and "cohorts" not in config:
 try:
     settings = read_config(config_files, workflow.config_settings.config)
     plan = Plan(settings, offline=workflow.output_settings.dryrun or not workflow.is_main_process)
-    check_starts(plan)
+    trust(settings.own_methods, Path.cwd())
+    if workflow.is_main_process:
+        check_run(plan, workflow.output_settings.dryrun)
 except InputError as error:
     sys.exit(f"{FAILED}{error}")
 if workflow.is_main_process:
@@ -47,7 +51,7 @@ if workflow.is_main_process:
             if name not in workflow.global_resources.keys():
                 workflow.register_resource(name, amount)
 os.environ["KQFOLD_PACKAGE"] = str(PACKAGE)  # envs/kqfold.post-deploy.sh links it into the conda environment
-config["device"] = settings.device
+config["device"], config["trust"] = settings.device, settings.own_methods
 config["file"] = os.path.relpath(Path(config_files[0]).resolve()) if config_files else ""
 GPUS = int(settings.device == "cuda")
 
@@ -134,3 +138,5 @@ onstart:
     for name, cohort in settings.cohorts.items():
         for note in cohort.notes(plan.source_folder(name)):
             logger.warning(f"cohorts.{name}: {note}")
+    for warning in split_warnings(plan):
+        logger.warning(warning)

@@ -60,6 +60,7 @@ def summary_args(wildcards):
             name: {"cohort": item.cohort, "sidecars": sidecars_of(name)} for name, item in settings.apply.items()
         },
         "datasets": datasets(),
+        "leaks": split_warnings(plan),
     }
 
 

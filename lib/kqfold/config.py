@@ -57,8 +57,15 @@ class Config(Settings):
     studies: dict[Name, Annotated[Study, _chosen_by("task", TASKS)]] = {}
     apply: dict[Name, Application] = {}
     pretrain: dict[Name, Pretraining] = {}
+    trust: tuple[str, ...] = ()  # each a module:Class that a model folder may import
     device: Device = "cpu"
     training_threads: PositiveInt = 4
+
+    @property
+    def own_methods(self) -> list[str]:
+        """The user's code that the config names, which is all that its model folders may import."""
+        studied = (method.method for study in self.studies.values() for method in study.methods)
+        return sorted({*self.trust, *(method for method in studied if ":" in method)})
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:

@@ -31,10 +31,19 @@ def room_in(place: object = "the output or cache folder") -> Iterator[None]:
         ) from None
 
 
+def _nearest(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether a folder can be written in, or else made."""
+    return (nearest := _nearest(folder)).is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+
+
 def check_folder(out: Path) -> None:
     """Refuse an output folder that can't be made or written, before any work is done."""
-    nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+    if not is_writable(out):
+        nearest = _nearest(out)
         cause = "can't be written to" if nearest.is_dir() else "is not a folder"
         raise InputError(f"Results can't go in {out}: {nearest} {cause}. Choose another output folder.")
 

@@ -20,8 +20,8 @@ def passed_on(monkeypatch, tmp_path):
         commands = []
         monkeypatch.setattr(os, "execv", lambda program, command: commands.append(command))
         assert CliRunner().invoke(app, ["run", *arguments]).exit_code == 0
-        assert commands[0][1:4] == ["-m", "snakemake", f"--snakefile={CHECKOUT / 'Snakefile'}"]
-        return commands[0][4:]
+        assert commands[0][1:5] == ["-P", "-m", "snakemake", f"--snakefile={CHECKOUT / 'Snakefile'}"]
+        return commands[0][5:]
 
     return run
 

@@ -107,3 +107,15 @@ def test_the_curves_of_a_finished_study_are_drawn(tmp_path):
     write_metrics(tmp_path / "metrics.tsv", "s", True, [row for row in rows if row["method"] == "logistic"])
     with pytest.raises(InputError, match="trained no network"):
         write_curves(tmp_path, tmp_path / "curves.png")
+
+
+@pytest.mark.parametrize("ending", ["png", "svg", "pdf"])
+def test_curves_replace_only_their_own_picture(tmp_path, ending):
+    _, rows = finish(make_study(), tmp_path)
+    write_metrics(tmp_path / "metrics.tsv", "s", True, [row for row in rows if row["method"] == "mvc-net"])
+    out = tmp_path / f"figure.{ending}"
+    for _ in range(2):
+        write_curves(tmp_path, out)
+    out.write_text("mine")
+    with pytest.raises(InputError, match="not marked as a picture that kqfold drew"):
+        write_curves(tmp_path, out)

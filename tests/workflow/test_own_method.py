@@ -106,6 +106,8 @@ def test_the_manuals_networks_reach_the_report_load_again_and_retrain_when_edite
     scan = "results/sourcedata/healthy/sub-001"
     model = "results/studies/fods/models/50pct/Sharpen"
     reconstruct = "reconstruct", f"{scan}_dwi.nii.gz", "out", "--mask", f"{scan}_mask.nii.gz", "--model", model
+    assert "`--trust mine:Sharpen`" in kqfold(*reconstruct)[1]
+    reconstruct += "--trust", "mine:Sharpen"
     assert "must lie on PYTHONPATH" in kqfold(*reconstruct)[1]
     status, said = kqfold(*reconstruct, PYTHONPATH=os.pathsep.join([".", os.environ.get("PYTHONPATH", ".")]))
     assert status == 0, said

@@ -6,8 +6,10 @@ import sys
 from pathlib import Path
 
 import typer
+from platformdirs import user_cache_path
 
 from kqfold import threads
+from kqfold.files import is_writable
 
 # Every option but --help is Snakemake's.
 PASS_THROUGH = {
@@ -39,14 +41,17 @@ def run(context: typer.Context) -> None:
         return
     command = snakemake_command(context.args)
     check_configfiles(command)
+    if not is_writable(user_cache_path()):  # as in a container; Snakemake would stop
+        os.environ["XDG_CACHE_HOME"] = str(Path(".snakemake/cache").absolute())
     os.execv(command[0], command)  # so that signals and the exit status are Snakemake's own
 
 
 def snakemake_command(arguments: list[str]) -> list[str]:
+    """With -P, a folder here that has a library's name, such as a model's, is not imported in its place."""
     folder = workflow_folder()
     sets_cores = "SNAKEMAKE_PROFILE" in os.environ or any(word.startswith(_SETS_CORES) for word in arguments)
     return [
-        *(sys.executable, "-m", "snakemake", f"--snakefile={folder / 'Snakefile'}"),
+        *(sys.executable, "-P", "-m", "snakemake", f"--snakefile={folder / 'Snakefile'}"),
         *([] if sets_cores else [f"--cores={threads.allocated()}"]),
         *(_bundled(word, folder) for word in arguments),
     ]

@@ -20,7 +20,7 @@ def as_derivatives(write: Callable[[Path], object], main: Path, endings: Mapping
         main.with_name(stem + ending).unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=main.parent) as scratch:
         write(Path(scratch))
-        files = sorted(Path(scratch).iterdir())
+        files = sorted(Path(scratch).glob("[!.]*"))
         return [file.replace(main.with_name(stem + endings.get(file.name, file.name))) for file in files]
 
 

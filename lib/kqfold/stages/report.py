@@ -27,6 +27,7 @@ def report(
     metrics: Path,
     set_aside: Path,
     page: Path,
+    leaks: Iterable[str] = (),
 ) -> list[Path]:
     """Join the studies' tables and sections, and mark `datasets`, given with their links, as BIDS derivatives.
 
@@ -50,7 +51,7 @@ def report(
         ),
         *(_mixed(f"apply.{name}", rows, _COMPARE) for name, rows in applied.items()),
     ]
-    warnings = list(filter(None, [*mixed, *(_doubtful(name, rows) for name, rows in quality.items())]))
+    warnings = list(filter(None, [*leaks, *mixed, *(_doubtful(name, rows) for name, rows in quality.items())]))
     for warning in warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     heading = render("findings.html", set_aside=left_out, warnings=warnings)

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from kqfold.data.files import Reading, ScanFiles
+from kqfold.data.protocol import Protocol
 from kqfold.files import whole_folder
 from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
@@ -44,6 +45,7 @@ def extract_tracts(
             {"reading": reading, "atlas": atlas},
             Atlas=tracts.name,
             Acquisition={"voxel_size": scan.grid.voxel_size, "shells": scan.gradients.shells[1:]},
+            Protocol=Protocol.of(scan.gradients, scan.grid),
             Units="um^2/ms",
             Registration={
                 "passed": extraction.quality.failure is None,

@@ -10,6 +10,8 @@ from typing import Any, TextIO
 
 from kqfold import threads
 from kqfold.errors import InputError
+from kqfold.files import room_in
+from kqfold.methods.trust import trust
 from kqfold.workflow import records
 from kqfold.workflow.contents import digest_of, is_compared_by_content
 
@@ -39,11 +41,11 @@ def run(job: Any, stage: Callable[..., object], **more: object) -> None:
     A stage that writes files which its rule can't declare returns a list of them.
     """
     threads.limit(job.threads)
-    sys.path.append(str(Path.cwd()))  # where users' own methods lie
+    trust(job.config["trust"], Path.cwd())
     outputs = {name: Path(path) for name, path in job.output.items() if not name.endswith("_too")}
     with Path(job.log[0]).open("w", encoding="utf-8") as log:
         try:
-            with redirect_stdout(log), redirect_stderr(_Tee(log, sys.stderr)):
+            with room_in(), redirect_stdout(log), redirect_stderr(_Tee(log, sys.stderr)):
                 _recorded(job, lambda: stage(**job.params.args, **outputs, **more))
         except InputError as error:
             print(f"{FAILED}{error}", file=_Tee(log, sys.stderr))

@@ -8,14 +8,14 @@ from typing import TypeVar
 from kqfold.config import Config
 from kqfold.data.files import ScanFiles
 from kqfold.errors import InputError
-from kqfold.methods.registry import UNTRAINED, Extra, MethodSettings, locate
+from kqfold.methods.registry import UNTRAINED, Extra, locate
+from kqfold.methods.stored import read_architecture
 from kqfold.provenance import read_json
 from kqfold.sources.base import Entry, FaultyScans
 from kqfold.stages.surveyed import AS_WRITTEN, SURVEY, Surveyed
 from kqfold.tables import some
 from kqfold.tasks.base import Part, SplitStudy
 from kqfold.tasks.people import People
-from kqfold.training.model import read_description
 from kqfold.workflow.contents import files_of
 from kqfold.workflow.folders import RESULTS, is_result
 from kqfold.workflow.needs import paths_in
@@ -201,12 +201,7 @@ class Plan:
             return Applied(study.task, settings.method, self.model(study_name, *words), settings.extra)
         if not Path(model).is_dir():
             raise InputError(f"model {model!r} is not study/method, a model folder, or one of {', '.join(UNTRAINED)}.")
-        description = read_description(Path(model))
-        try:
-            task, settings = description["task"], MethodSettings.model_validate(description["architecture"])
-            locate(task, settings.method)
-        except (KeyError, TypeError, ValueError):
-            raise InputError(f"{model} is a model of a task or method that is unknown here. Upgrade kqfold.") from None
+        task, settings = read_architecture(Path(model))
         return Applied(task, settings.method, Path(model), settings.extra)
 
     def _lender(self, cohort: str) -> Surveyed:

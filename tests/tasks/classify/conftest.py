@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from kqfold.data.protocol import Protocol
 
+from kqfold.data.protocol import Protocol
 from kqfold.sources.base import Entry
 from kqfold.tasks.classify.extracted import Extracted
 from kqfold.tasks.classify.settings import ClassifyStudy

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from kqfold.data.protocol import Protocol
 
+from kqfold.data.protocol import Protocol
 from kqfold.provenance import write_json
 from kqfold.tables import write_table
 from kqfold.tasks.classify.confounds import alarm

@@ -4,9 +4,9 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
-from kqfold.data.protocol import Protocol
 from markupsafe import Markup
 
+from kqfold.data.protocol import Protocol
 from kqfold.errors import InputError
 from kqfold.provenance import read_json, write_json
 from kqfold.report.page import write_page
