@@ -5,10 +5,12 @@ is not in the record, or that has been edited since, is the user's.
 """
 
 import hashlib
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from pydantic import TypeAdapter
 
@@ -119,7 +121,7 @@ def _by_sidecars(folder: Path) -> dict[str, _Result]:
             content = read_json(folder / sidecar)
             if "kqfold" not in content["Versions"]:
                 continue
-            sources = [Path(source) for source in content["Sources"]]
+            sources = [Path(unquote(re.sub("^bids:.*?:", "", source))) for source in content["Sources"]]
             given = [MASK] if any(_may_be(source, folder / MASK) for source in sources) else []
             latest = (folder / sidecar).stat().st_mtime + _SAME_RUN
             files = [folder / name for name in (sidecar, *names) if name not in given]

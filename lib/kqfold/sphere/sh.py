@@ -6,6 +6,11 @@ LMAX = 8
 COEFFICIENTS = 45
 
 
+def convention(lmax: int = LMAX, axes: str = "world") -> dict[str, object]:
+    """What a sidecar says of the coefficients in its image."""
+    return {"Basis": "MRtrix3", "Degree": lmax, "Axes": axes}
+
+
 def degrees(lmax: int = LMAX) -> np.ndarray:
     """The degree l of each coefficient."""
     even = np.arange(0, lmax + 1, 2)

@@ -26,6 +26,7 @@ def evaluate_fod(model: Path, short_folder: Path, target_folder: Path, device: s
         sidecar_of(image),
         [model, short_folder, target_folder],
         method.settings,
+        SphericalHarmonics=sh.convention(),
         Scores=fod_totals(reference, short.scan.unmask(fods)[white], baseline),
         Rate=short.sampling.rate,
         Times=times,

@@ -24,4 +24,5 @@ def reference(slab_folder: Path, responses: Path, backend: Backend, patch_only: 
     np.moveaxis(scored, slab.axis, 0)[slab.scored.start : slab.scored.stop, *window] = True
     Target(scan.unmask(tissues), scan.unmask(fa), scored & slab.mask, np.array(slab.centre)).write(out)
     write_voxels(image, tissues[:, : sh.COEFFICIENTS], slab.mask, slab.grid)
-    write_sidecar(sidecar_of(image), [slab_folder, responses], {"backend": backend, "normalised": True})
+    settings = {"backend": backend, "normalised": True}
+    write_sidecar(sidecar_of(image), [slab_folder, responses], settings, SphericalHarmonics=sh.convention())
