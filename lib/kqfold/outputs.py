@@ -22,16 +22,19 @@ from kqfold.tables import some
 RECORD = ".kqfold.json"
 MASK, REPORT = "mask.nii.gz", "report.html"
 RESPONSES = ("wm_response.txt", "gm_response.txt", "csf_response.txt")
+# The files of each kind of result, the main one first.
+FOD_FILES = ("wm_fod.nii.gz", "gm.nii.gz", "csf.nii.gz", MASK, *RESPONSES)
+SCAN_FILES = ("dwi.nii.gz", "dwi.bval", "dwi.bvec", MASK)
+TRACT_FILES = ("tensors.npy", "odfs.npy", "profiles.tsv", "tracts.json", "tensors.json", "overlay.jpg", REPORT)
 
-# What stands beside each sidecar in a folder with no record, the main file first.
-_TISSUES = ("wm_fod.nii.gz", "gm.nii.gz", "csf.nii.gz", MASK, *RESPONSES)
-_TRACTS = ("tensors.npy", "odfs.npy", "profiles.tsv", "tracts.json", "overlay.jpg", REPORT)
+# What stands beside each sidecar in a folder with no record.
 _BESIDE = {
-    "fod.json": _TISSUES,
-    "reconstruct.json": (*_TISSUES, "confidence.nii.gz", REPORT),
-    "dwi.json": ("dwi.nii.gz", "dwi.bval", "dwi.bvec", MASK),
-    "tensors.json": _TRACTS,
-    "prediction.json": _TRACTS,
+    "fod.json": FOD_FILES,
+    "reconstruct.json": (*FOD_FILES, "confidence.nii.gz", REPORT),
+    "dwi.json": SCAN_FILES,
+    "preprocess.json": (*SCAN_FILES, "dwi_lost.nii.gz", REPORT),
+    "tensors.json": TRACT_FILES,
+    "prediction.json": TRACT_FILES,
 }
 _SAME_RUN = 30  # seconds by which a file may be later than its sidecar: a report is drawn, or the folder is copied
 

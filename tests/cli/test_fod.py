@@ -32,7 +32,7 @@ def kqfold(*words):
 
 
 def names(folder):
-    return {path.name for path in folder.iterdir()}
+    return {path.name for path in folder.iterdir()} - {".kqfold.json"}
 
 
 @pytest.fixture(scope="module")
@@ -86,14 +86,26 @@ def test_a_second_run_spares_other_files_and_leaves_nothing_stale(subject, files
     assert (tmp_path / "mask.nii.gz").read_bytes() == own_mask
 
 
+def test_the_users_files_and_the_responses_given_are_never_replaced(files, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    stage.fod(files, out)
+    with (out / "wm_response.txt").open("a") as file:
+        file.write("# mine\n")
+    stage.fod(files, out, responses=out)
+    assert (out / "wm_response.txt").read_text().endswith("# mine\n")
+    (out / "gm.nii.gz").write_text("my own segmentation")
+    monkeypatch.setattr("kqfold.stages.fod.load_scan", None)  # the refusal comes before any work
+    with pytest.raises(InputError, match=r"would replace gm\.nii\.gz, wm_response\.txt, which kqfold did not write"):
+        stage.fod(files, out)
+
+
 def test_a_failure_while_writing_keeps_the_earlier_results(files, tmp_path, monkeypatch):
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out/wm_fod.nii.gz").write_text("earlier")
+    stage.fod(files, tmp_path / "out")
+    before = {path: path.stat().st_ino for path in (tmp_path / "out").iterdir()}
     monkeypatch.setattr(stage, "write_sidecar", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         stage.fod(files, tmp_path / "out")
-    assert names(tmp_path / "out") == {"wm_fod.nii.gz"}
-    assert (tmp_path / "out/wm_fod.nii.gz").read_text() == "earlier"
+    assert {path: path.stat().st_ino for path in (tmp_path / "out").iterdir()} == before
 
 
 def test_an_output_folder_that_is_a_file(files):

@@ -46,7 +46,7 @@ def load(path):
 def test_the_scan_alone_gives_every_output_and_the_true_fibres(folder, subject):
     images = [f"{name}.nii.gz" for name in ("wm_fod", "gm", "csf", "mask", "confidence")]
     others = ["report.html", "reconstruct.json", "wm_response.txt", "csf_response.txt"]
-    assert {path.name for path in (folder / "out").iterdir()} == {*images, *others}
+    assert {path.name for path in (folder / "out").iterdir()} == {*images, *others, ".kqfold.json"}
     fods, gm, csf, _, confidence = (load(folder / "out" / name)[subject.anatomy.mask] for name in images)
     single = subject.anatomy.fractions[:, 0] > 0.8
     cosines = (find_peaks(fods[single])[0][:, 0] * subject.anatomy.directions[single, 0]).sum(1)

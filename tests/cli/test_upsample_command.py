@@ -148,5 +148,5 @@ def test_the_inputs_sidecar_is_never_overwritten(folder):
     nib.save(nib.load("dwi.nii.gz"), "dwi.nii")
     tables = {name: (folder / f"dwi.{name}").rename(f"table.{name}") for name in ("bval", "bvec")}
     (folder / "dwi.json").write_text("{}")
-    with pytest.raises(InputError, match=r"would overwrite the input .*dwi\.json"):
+    with pytest.raises(InputError, match=r"would replace .*dwi\.json"):
         stage.upsample(ScanFiles(dwi="dwi.nii", **tables), folder, folder / "model", Targets(), Reading())

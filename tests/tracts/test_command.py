@@ -33,7 +33,7 @@ def test_the_command_writes_what_the_library_finds(files, atlas_files, extractio
     out = tmp_path / "out"
     assert run(files.dwi, out, *atlas_files).exit_code == 0
     names = {"tensors.npy", "odfs.npy", "profiles.tsv", "tracts.json", "tensors.json", "overlay.jpg", "report.html"}
-    assert {path.name for path in out.iterdir()} == names
+    assert {path.name for path in out.iterdir()} == {*names, ".kqfold.json"}
     tensors = np.load(out / "tensors.npy")
     assert tensors.shape == (12, 26, 3, 3)
     assert np.nanmedian(np.abs(tensors - extraction.profiles.tensors)) < 0.02  # the mask is made here, not given

@@ -14,6 +14,7 @@ import pytest
 from kqfold.data.write import write_scan
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.subject import make_gradients, simulate
+from kqfold.provenance import read_json, sidecar_of
 from kqfold.tables import read_table
 
 ROOT = Path(__file__).parents[2]
@@ -98,6 +99,8 @@ def test_results(finished):
     assert [row["scan"] for row in read_table(results / "cohorts/old/qc.tsv")] == ["sub-010", "sub-02"]
     (applied,) = results.glob("apply/net/sub-*/dwi/sub-*_label-WM_fod.nii.gz")
     assert nib.load(applied).shape == (*brain_grid(4, 3).shape, 45)
+    bases = [read_json(sidecar_of(image))["SphericalHarmonics"] for image in results.glob("**/*_fod.nii.gz")]
+    assert bases == [{"Basis": "MRtrix3", "Degree": 8, "Axes": "world"}] * 6  # 2 references, 3 methods, 1 applied
     assert "Nothing to be done" in snakemake(finished)[1]
 
 

@@ -19,9 +19,13 @@ from kqfold import threads as thread_limits
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
 
-Out = Annotated[Path, typer.Argument(metavar="OUT", help="Folder for the results. Other files in it are left alone.")]
+Out = Annotated[Path, typer.Argument(metavar="OUT", help="Folder for the results. Only kqfold's own are replaced.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Threads to use. Default: all that are available.")]
 Device = Annotated[str, typer.Option(help="Where the network runs: cpu, cuda or cuda:N.")]
+Trusted = Annotated[
+    list[str] | None,
+    typer.Option("--trust", metavar="MODULE:CLASS", help="Your own method's code, which the model may then import."),
+]
 
 _DEFAULT = Reading()
 

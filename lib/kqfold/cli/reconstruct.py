@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from kqfold.cli.options import Device, Out, say, scan_command
+from kqfold.cli.options import Device, Out, Trusted, say, scan_command
 from kqfold.data.files import Reading, ScanFiles
+from kqfold.methods.trust import trust
 
 
 @scan_command
@@ -25,9 +26,11 @@ def reconstruct(
         typer.Option(help="Divide out gain and bias field. Default: only with responses that are not the scan's own."),
     ] = None,
     device: Device = "cpu",
+    trusted: Trusted = None,
 ) -> None:
     """Fibre orientation distributions from a short scan, with a confidence map and a report. Needs no training."""
     from kqfold.stages.reconstruct import reconstruct
 
+    trust(trusted or ())
     say(reconstruct(files, out, reading, model, responses, device, normalise))
     say([f"Wrote {out / 'wm_fod.nii.gz'} and {out / 'report.html'}"])

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from kqfold.cli.options import Device, Out, say, scan_command
+from kqfold.cli.options import Device, Out, Trusted, say, scan_command
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
+from kqfold.methods.trust import trust
 from kqfold.tasks.upsample.targets import DIRECTIONS, MAX_DIRECTIONS, Targets
 
 
@@ -32,6 +33,7 @@ def upsample(
     t1w: Annotated[Path | None, typer.Option(help="A T1 image aligned with DWI, for a model that reads one.")] = None,
     t2w: Annotated[Path | None, typer.Option(help="The T2 image that goes with it.")] = None,
     device: Device = "cpu",
+    trusted: Trusted = None,
 ) -> None:
     """Predict the signal in more directions and shells. Measured volumes come first."""
     if (to_bval is None) != (to_bvec is None) or (to_bval and directions):
@@ -43,5 +45,6 @@ def upsample(
 
     targets = Targets(to_bval=to_bval, to_bvec=to_bvec, directions=directions)
     structural = StructuralFiles(t1w=t1w, t2w=t2w) if t1w and t2w else None
+    trust(trusted or ())
     say(upsample(files, out, model, targets, reading, device, structural))
     say([f"Wrote {out / 'dwi.nii.gz'}"])

@@ -6,7 +6,7 @@ from typing import Any
 
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
-from kqfold.files import check_folder, whole_folder
+from kqfold.outputs import TRACT_FILES, OutputFolder
 from kqfold.provenance import write_sidecar
 from kqfold.sources.afq import Length
 from kqfold.stages.tracts import extract_tracts, report_tracts
@@ -29,7 +29,7 @@ def classify_scan(
     device: str = "cpu",
 ) -> dict[str, Any]:
     """Extract a scan's tracts and score them. `atlas` and `template` replace the model's own."""
-    check_folder(out)
+    output = OutputFolder(Path(out), (*TRACT_FILES, PREDICTION), files.found().paths())
     classifier = load_model(model, device)
     check_tracts(classifier, "a scan's SMATT profiles", TRACTS)
     settings = read_part(model, "facts.atlas_settings", Atlas, classifier.facts["atlas_settings"])
@@ -39,7 +39,7 @@ def classify_scan(
         settings.files()
     except InputError as error:
         raise InputError(f"{error} --atlas and --template replace the model's own.") from None
-    with whole_folder(out) as scratch:
+    with output.writing() as scratch:
         notes = extract_tracts(files, reading, settings, scratch)
         try:
             prediction = predict(classifier, *read_tracts(scratch))

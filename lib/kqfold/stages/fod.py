@@ -1,7 +1,5 @@
 """MSMT-CSD of one scan, from files to files."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +9,13 @@ from kqfold.data.images import write_image, write_voxels
 from kqfold.data.read import DEFAULT_READING
 from kqfold.data.scan import Scan
 from kqfold.errors import InputError, about
-from kqfold.files import check_folder, whole_folder
+from kqfold.outputs import FOD_FILES, MASK, RESPONSES, OutputFolder
 from kqfold.physics.csd import CSF, GM, msmt_csd
 from kqfold.physics.responses import Backend, Responses, estimate_responses
 from kqfold.preprocess.pipeline import load_scan
 from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
+from kqfold.sphere import sh
 
 _FEW_DIRECTIONS = 15  # the coefficients of a degree-4 series, the lowest that shows a crossing
 
@@ -32,8 +31,7 @@ def fod(
 
     Responses come from the scan unless a folder of them is given. Returns notes on what was dropped or assumed.
     """
-    out = Path(out)
-    check_folder(out)
+    folder = fod_folder(Path(out), files, responses, "fod.json")
     given = Responses.read(responses) if responses else None
     checked = load_scan(files, reading)
     scan = checked.scan
@@ -44,7 +42,8 @@ def fod(
         raise InputError(f"{files.dwi}: no voxel shows white matter. Check the mask, the b-values and any --responses.")
     notes = (*checked.notes, *_notes(scan, used, tissues))
 
-    with tissue_folder(out, tissues, scan, used, files.mask) as scratch:
+    with folder.writing() as scratch:
+        write_tissues(scratch, tissues, scan, used)
         write_sidecar(
             scratch / "fod.json",
             checked.sources,
@@ -52,26 +51,24 @@ def fod(
             Shells=scan.gradients.shells,
             VolumesPerShell=scan.gradients.counts,
             Voxels=len(tissues),
-            SphericalHarmonics={"Basis": "MRtrix3", "Degree": used.lmax, "Axes": "world"},
+            SphericalHarmonics=sh.convention(used.lmax),
             **record(checked) | {"Notes": notes},
         )
     return notes
 
 
-@contextmanager
-def tissue_folder(
-    out: Path, tissues: np.ndarray, scan: Scan, responses: Responses, given_mask: Path | None
-) -> Iterator[Path]:
-    """A `whole_folder` that starts with (V, 47) coefficients as wm_fod, gm and csf images, the mask and responses."""
-    with whole_folder(out) as scratch:
-        for name, values in (("wm_fod", tissues[:, :GM]), ("gm", tissues[:, GM]), ("csf", tissues[:, CSF])):
-            write_voxels(scratch / f"{name}.nii.gz", values, scan.mask, scan.grid)
-        if not (given_mask and given_mask.resolve() == (out / "mask.nii.gz").resolve()):  # an input is never replaced
-            write_image(scratch / "mask.nii.gz", scan.mask, scan.grid)
-        responses.write(scratch)
-        yield scratch
-    if responses.gm is None:
-        (out / "gm_response.txt").unlink(missing_ok=True)  # an earlier run's would be read with these
+def fod_folder(out: Path, files: ScanFiles, responses: Path | None, *more: str) -> OutputFolder:
+    """For what `write_tissues` writes, and `more`. `responses` is the folder that they are read from, if any."""
+    given = [Path(responses, name) for name in RESPONSES] if responses else []
+    return OutputFolder(out, (*FOD_FILES, *more), [*files.found().paths(), *given])
+
+
+def write_tissues(folder: Path, tissues: np.ndarray, scan: Scan, responses: Responses) -> None:
+    """(V, 47) coefficients as wm_fod, gm and csf images, with the mask and responses."""
+    for name, values in (("wm_fod", tissues[:, :GM]), ("gm", tissues[:, GM]), ("csf", tissues[:, CSF])):
+        write_voxels(folder / f"{name}.nii.gz", values, scan.mask, scan.grid)
+    write_image(folder / MASK, scan.mask, scan.grid)
+    responses.write(folder)
 
 
 def _notes(scan: Scan, responses: Responses, tissues: np.ndarray) -> list[str]:

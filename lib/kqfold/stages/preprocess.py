@@ -6,8 +6,7 @@ from pathlib import Path
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_image
 from kqfold.data.read import DEFAULT_READING
-from kqfold.errors import InputError
-from kqfold.files import check_folder, whole_folder
+from kqfold.outputs import OutputFolder
 from kqfold.preprocess.pipeline import STEPS, load_scan
 from kqfold.preprocess.storage import record, write_corrected
 from kqfold.provenance import write_sidecar
@@ -32,11 +31,9 @@ def preprocess(
     `steps` may add `denoise` and `gibbs`. `reading` has been applied to the new table, so read that with the defaults.
     """
     files, out = files if isinstance(files, ScanFiles) else ScanFiles(dwi=Path(files)), Path(out)
-    check_folder(out)
-    if clash := {path.resolve() for path in files.found().paths()} & {(out / name).resolve() for name in OUTPUTS}:
-        raise InputError(f"Results in {out} would overwrite the input {min(clash)}. Choose another output folder.")
+    output = OutputFolder(out, OUTPUTS, files.found().paths())
     checked = load_scan(files, reading, steps)
-    with whole_folder(out) as scratch:
+    with output.writing() as scratch:
         write_corrected(checked, scratch / "dwi")
         write_image(scratch / "mask.nii.gz", checked.scan.mask, checked.scan.grid)
         sections = [

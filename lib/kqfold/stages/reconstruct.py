@@ -10,7 +10,6 @@ from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import write_voxels
 from kqfold.data.read import DEFAULT_READING
 from kqfold.errors import InputError, about
-from kqfold.files import check_folder
 from kqfold.methods.fod.base import Estimate, FodMethod
 from kqfold.methods.fod.kqnet.inputs import signal_model
 from kqfold.methods.fod.short import ShortScan
@@ -23,7 +22,8 @@ from kqfold.physics.typical import typical_for
 from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
 from kqfold.report.reconstruct import write_report
-from kqfold.stages.fod import tissue_folder
+from kqfold.sphere import sh
+from kqfold.stages.fod import fod_folder, write_tissues
 from kqfold.stages.publish import publish
 from kqfold.stages.surveyed import Surveyed, checked_scan, given_files
 
@@ -61,7 +61,6 @@ def reconstruct(
     """
     source = ScanFiles(dwi=Path(files)) if isinstance(files, Path | str) else files
     files, out = given_files(source), Path(out)
-    check_folder(out)
     if model in UNTRAINED and model != "kqnet":
         method = FodMethod.build(MethodSettings.model_validate(model), device)
     else:
@@ -69,7 +68,9 @@ def reconstruct(
         method = FodMethod.load(folder, device)
         responses = responses or (folder if (folder / "wm_response.txt").exists() else None)
     normalise = responses is not None if normalise is None else normalise
-    given = Responses.read(responses) if responses and responses != "typical" else None
+    stored = None if responses == "typical" else responses
+    output = fod_folder(out, files, stored, *ENDINGS)
+    given = Responses.read(stored) if stored else None
     checked = checked_scan(source, reading)
     scan = checked.scan
     axis = method.facts.get("trained_on", {}).get("axis", scan.grid.slice_axis)
@@ -98,12 +99,13 @@ def reconstruct(
         "wm_residual_percent": round(100 * float(np.median(misfit[white])), 2),
     }
     tissues = estimate.tissues if normalise else estimate.tissues * estimate.field[:, None]
-    with tissue_folder(out, tissues, scan, used, files.mask) as scratch:
+    with output.writing() as scratch:
+        write_tissues(scratch, tissues, scan, used)
         write_voxels(scratch / "confidence.nii.gz", confidence, scan.mask, scan.grid)
         shown = replace(estimate, confidence=confidence)
         write_report(scratch / "report.html", files.dwi.name, checked, short, shown, misfit, by_volume, summary, notes)
         settings = {"reading": reading, "model": model, "responses": responses, "normalise": normalise}
-        entries = record(checked) | {"Summary": summary, "Notes": notes}
+        entries = record(checked) | {"SphericalHarmonics": sh.convention(), "Summary": summary, "Notes": notes}
         write_sidecar(scratch / "reconstruct.json", checked.sources, settings, **entries)
     return notes
 

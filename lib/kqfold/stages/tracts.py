@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kqfold.data.files import Reading, ScanFiles
-from kqfold.files import check_folder, whole_folder
+from kqfold.outputs import TRACT_FILES, OutputFolder
 from kqfold.preprocess.findings import Quality
 from kqfold.provenance import read_json
 from kqfold.report.page import write_page
@@ -17,9 +17,8 @@ from kqfold.tracts.settings import Atlas
 
 def tracts(files: ScanFiles, reading: Reading, atlas: Atlas, out: Path) -> tuple[str, ...]:
     """Write a scan's profiles and report.html into `out`; return what the user should be told."""
-    check_folder(out)
-    atlas.files()  # a mistyped path is refused before the scan is read or anything is downloaded
-    with whole_folder(out) as scratch:
+    given = atlas.files()  # a mistyped path is refused before the scan is read or anything is downloaded
+    with OutputFolder(Path(out), TRACT_FILES, [*files.found().paths(), *given]).writing() as scratch:
         notes = extract_tracts(files, reading, atlas, scratch)
         report_tracts({files.dwi.name: scratch}, scratch / "report.html", f"kqfold tracts: {files.dwi.name}")
     return notes

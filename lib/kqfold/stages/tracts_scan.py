@@ -9,6 +9,7 @@ from kqfold.files import whole_folder
 from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
 from kqfold.report.overlay import write_overlay
+from kqfold.sphere import sh
 from kqfold.stages.surveyed import Surveyed, checked_scan
 from kqfold.tracts.atlas import TractAtlas
 from kqfold.tracts.extract import extract
@@ -46,6 +47,7 @@ def extract_tracts(
             Atlas=tracts.name,
             Acquisition={"voxel_size": scan.grid.voxel_size, "shells": scan.gradients.shells[1:]},
             Protocol=Protocol.of(scan.gradients, scan.grid),
+            SphericalHarmonics=sh.convention(axes="template"),
             Units="um^2/ms",
             Registration={
                 "passed": extraction.quality.failure is None,

@@ -12,9 +12,9 @@ from kqfold.data.images import write_image, write_volumes
 from kqfold.data.structural import StructuralFiles, StructuralScan
 from kqfold.data.table import MIN_SHELL_VOLUMES, read_scheme
 from kqfold.errors import InputError, about
-from kqfold.files import check_folder, whole_folder
 from kqfold.methods.registry import MethodSettings
 from kqfold.methods.upsample.base import Upsampler
+from kqfold.outputs import OutputFolder
 from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
 from kqfold.stages.publish import publish
@@ -46,13 +46,8 @@ def upsample(
     request is unlike the model's training.
     """
     source, files, out = files, given_files(files), Path(out)
-    check_folder(out)
     inputs = [*files.found().paths(), *targets.paths(), *(dict(structural).values() if structural else ())]
-    sidecar = files.dwi.with_name(files.dwi.name.removesuffix(".gz")).with_suffix(".json")  # the scanner's
-    if clash := {path.resolve() for path in (*inputs, sidecar) if path.exists()} & {
-        (out / name).resolve() for name in OUTPUTS
-    }:
-        raise InputError(f"Results in {out} would overwrite the input {min(clash)}. Choose another output folder.")
+    output = OutputFolder(out, tuple(ENDINGS), inputs)
     shipped = MethodSettings(method="kqnet", name="kqnet")
     method = Upsampler.load(model, device) if model else Upsampler.build(shipped, device)
     if method.gives != "signal":
@@ -73,12 +68,11 @@ def upsample(
     predicted = (volume for group in groups for volume in method.predict(scan, wanted.select(group)).T)
 
     table = joined(scan.gradients, wanted)
-    with whole_folder(out) as scratch:
+    with output.writing() as scratch:
         volumes = chain(checked.whole_volumes(), map(scan.unmask, predicted))
         write_volumes(scratch / "dwi.nii.gz", volumes, len(table), scan.grid)
         write_fsl(table, scan.grid.stored_affine, scratch / "dwi.bval", scratch / "dwi.bvec")
-        if not (files.mask and files.mask.resolve() == (out / "mask.nii.gz").resolve()):
-            write_image(scratch / "mask.nii.gz", scan.mask, scan.grid)
+        write_image(scratch / "mask.nii.gz", scan.mask, scan.grid)
         write_sidecar(
             scratch / "dwi.json",
             inputs,
