@@ -85,16 +85,15 @@ def test_a_record_removes_nothing_outside_its_folder():
     assert Path("outside").exists()
 
 
-@pytest.mark.parametrize("mask", ["made", "given elsewhere", "given here", "edited"])
+@pytest.mark.parametrize("mask", ["made", "given elsewhere", "given here", "edited", "moved in"])
 def test_a_folder_with_no_record_is_known_by_its_sidecar(mask):
     for name in RECONSTRUCT:
         (OUT / name).write_text("old")
     Path("mask.nii.gz").touch()
     sources = ["scan.nii", *{"given elsewhere": ["mask.nii.gz"], "given here": ["out/mask.nii.gz"]}.get(mask, [])]
     (OUT / "reconstruct.json").write_text(json.dumps({"Sources": sources, "Versions": {"kqfold": "0.1.0"}}))
-    if mask == "edited":
-        os.utime(OUT / "mask.nii.gz", (time.time() + 600,) * 2)
-    if mask in ("given here", "edited"):
+    os.utime(OUT / "mask.nii.gz", (time.time() + {"edited": 600, "moved in": -3600}.get(mask, 0),) * 2)
+    if mask in ("given here", "edited", "moved in"):
         with pytest.raises(InputError, match=r"would replace mask\.nii\.gz, which"):
             run(FOD)
     else:

@@ -36,7 +36,8 @@ _BESIDE = {
     "tensors.json": TRACT_FILES,
     "prediction.json": TRACT_FILES,
 }
-_SAME_RUN = 30  # seconds by which a file may be later than its sidecar: a report is drawn, or the folder is copied
+# Seconds from a sidecar to the other files of its run. Most come before it, and a report or a copy just after.
+_EARLIEST, _LATEST = -600, 30
 
 
 @dataclass(frozen=True)
@@ -126,9 +127,9 @@ def _by_sidecars(folder: Path) -> dict[str, _Result]:
                 continue
             sources = [Path(unquote(re.sub("^bids:.*?:", "", source))) for source in content["Sources"]]
             given = [MASK] if any(_may_be(source, folder / MASK) for source in sources) else []
-            latest = (folder / sidecar).stat().st_mtime + _SAME_RUN
-            files = [folder / name for name in (sidecar, *names) if name not in given]
-            own = {file.name: _digest(file) for file in files if file.is_file() and file.stat().st_mtime <= latest}
+            written = (folder / sidecar).stat().st_mtime
+            files = [folder / name for name in (sidecar, *names) if name not in given and (folder / name).is_file()]
+            own = {file.name: _digest(file) for file in files if _EARLIEST <= file.stat().st_mtime - written <= _LATEST}
             results.setdefault(names[0], _Result(sources[0].resolve(), {})).files.update(own)
     return results
 
