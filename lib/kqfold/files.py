@@ -18,13 +18,14 @@ _PARTIAL = ".partial-"
 
 
 @contextmanager
-def room_in(place: object = "the output or cache folder") -> Iterator[None]:
-    """Turn a full disk or quota into a user's error."""
+def explain_full_disk() -> Iterator[None]:
+    """Around a whole command or job. Any deeper, the error could be taken for a fault of the scan in hand."""
     try:
         yield
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
+        place = str(error.filename or "the output or cache folder").partition(_PARTIAL)[0]
         raise InputError(
             f"There is no room to write in {place}: {error.strerror}. Free some space, or write to another disk, and "
             "run again. Finished results are kept."
@@ -53,28 +54,30 @@ def whole_folder(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder whose entries move into `folder` on success. Other files there are left alone."""
     folder = Path(folder)
     is_new = not folder.exists()
-    with room_in(next(path for path in (folder, *folder.parents) if _PARTIAL not in str(path))):
-        folder.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=folder))
-        try:
-            yield scratch
-            for entry in sorted(scratch.rglob("*")):
-                if entry.is_file():
-                    target = folder / entry.relative_to(scratch)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    entry.replace(target)
-        finally:
-            shutil.rmtree(scratch)
-            if is_new and not any(folder.iterdir()):
-                folder.rmdir()
+    folder.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=folder))
+    try:
+        yield scratch
+        for entry in sorted(scratch.rglob("*")):
+            if entry.is_file():
+                target = folder / entry.relative_to(scratch)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                entry.replace(target)
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            error.filename = error.filename or str(scratch)  # a failed write names no file
+        raise
+    finally:
+        shutil.rmtree(scratch)
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 @contextmanager
 def whole(path: Path) -> Iterator[Path]:
     """Yield a scratch path, with the same file name, that replaces `path` on success."""
     path = Path(path)
-    with room_in(path.parent):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with whole_folder(path.parent) as scratch:
         yield scratch / path.name
 

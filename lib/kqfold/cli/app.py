@@ -16,7 +16,7 @@ from kqfold.cli.run import PASS_THROUGH, run
 from kqfold.cli.tracts import tracts
 from kqfold.cli.upsample import upsample
 from kqfold.errors import InputError
-from kqfold.files import room_in
+from kqfold.files import explain_full_disk
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (reconstruct, preprocess, fod, upsample, tracts, classify, curves, check_device):
@@ -34,7 +34,7 @@ def _options(show_version: Annotated[bool, typer.Option("--version", help="Print
 
 def main() -> None:
     try:
-        with room_in():
+        with explain_full_disk():
             app()
     except InputError as error:
         sys.exit(f"kqfold: {error}")

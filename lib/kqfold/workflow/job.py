@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from kqfold import threads
 from kqfold.errors import InputError
-from kqfold.files import room_in
+from kqfold.files import explain_full_disk
 from kqfold.methods.trust import trust
 from kqfold.workflow import records
 from kqfold.workflow.contents import digest_of, is_compared_by_content
@@ -45,7 +45,7 @@ def run(job: Any, stage: Callable[..., object], **more: object) -> None:
     outputs = {name: Path(path) for name, path in job.output.items() if not name.endswith("_too")}
     with Path(job.log[0]).open("w", encoding="utf-8") as log:
         try:
-            with room_in(), redirect_stdout(log), redirect_stderr(_Tee(log, sys.stderr)):
+            with explain_full_disk(), redirect_stdout(log), redirect_stderr(_Tee(log, sys.stderr)):
                 _recorded(job, lambda: stage(**job.params.args, **outputs, **more))
         except InputError as error:
             print(f"{FAILED}{error}", file=_Tee(log, sys.stderr))
