@@ -1,3 +1,4 @@
+import importlib
 import os
 import re
 import subprocess
@@ -89,6 +90,8 @@ def test_the_manuals_networks_reach_the_report_load_again_and_retrain_when_edite
 
     rows = read_table(Path("results/metrics.tsv"))
     report = Path("results/report.html").read_text(encoding="utf-8")
+    for module in ("mine", "my_upsampler", "my_classifier"):
+        importlib.import_module(module)
     for task, model, metric in (
         ("fod", "fods/models/50pct/Sharpen", "acc"),
         ("upsample", "directions/models/all/Smooth", "acc"),

@@ -100,7 +100,7 @@ def test_results(finished):
     (applied,) = results.glob("apply/net/sub-*/dwi/sub-*_label-WM_fod.nii.gz")
     assert nib.load(applied).shape == (*brain_grid(4, 3).shape, 45)
     bases = [read_json(sidecar_of(image))["SphericalHarmonics"] for image in results.glob("**/*_fod.nii.gz")]
-    assert bases == [{"Basis": "MRtrix3", "Degree": 8, "Axes": "world"}] * 6  # 2 references, 3 methods, 1 applied
+    assert bases == [{"Basis": "MRtrix3", "Degree": 8, "Axes": "world"}] * 7  # 2 references, 3 methods, 2 applied
     assert "Nothing to be done" in snakemake(finished)[1]
 
 

@@ -27,5 +27,6 @@ def check_trusted(model: Path, task: str, method: str) -> None:
     if not (is_bundled or is_imported or method in _trusted):
         raise InputError(
             f"{model} needs the code {method}, which is not kqfold's, and importing it would run it. If you trust that "
-            f"code, name it: `--trust {method}` for a command, or `trust: [{method}]` in a config."
+            f"code, name it: `--trust {method}` for a command, `trust: [{method}]` in a config, or "
+            f"`import {module}` in Python."
         )
