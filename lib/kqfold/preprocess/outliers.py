@@ -200,7 +200,8 @@ def _typical(values: np.ndarray, sound: np.ndarray) -> np.ndarray:
     """(slices, 1) the median over the sound volumes. Where many are spoilt, the slices around say what is usual."""
     own = np.ma.median(np.ma.array(values, mask=~sound), axis=1).filled(np.nan)
     known = np.isfinite(own)
-    own[known] = np.minimum(own[known], 1.5 * ndimage.median_filter(own[known], 7, mode="nearest"))
+    # As a column: SciPy 1.15 and 1.16 read out of bounds in a 1-D array that is much shorter than the window.
+    own[known] = np.minimum(own[known], 1.5 * ndimage.median_filter(own[known, None], (7, 1), mode="nearest")[:, 0])
     return np.asarray(np.nan_to_num(own, nan=np.inf)[:, None])
 
 
