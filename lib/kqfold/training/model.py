@@ -58,6 +58,8 @@ def read_description(folder: Path) -> dict[str, Any]:
 
 def read_part(folder: Path, key: str, kind: type[Part], given: object) -> Part:
     """What a model's description holds under `key`, as the type that it should have."""
+    if rebuild := getattr(kind, "model_rebuild", None):
+        rebuild()  # in pydantic 2.11, a deferred model that only an adapter has built can't be serialised
     try:
         return TypeAdapter(kind).validate_python(given)
     except ValidationError as error:
