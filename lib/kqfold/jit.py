@@ -21,6 +21,9 @@ import numba
 
 def njit(*, cache: bool = True, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """A decorator that takes `numba.njit`'s options."""
+    # A call that is not inlined goes to one copy of a kernel when fresh, and to another from the cache. With fastmath
+    # those can round differently, and a first run would not give the bits of later ones.
+    options = {"forceinline": bool(options.get("fastmath"))} | options
 
     def compile_(function: Callable[..., Any]) -> Any:
         function.__qualname__ += f"_{source_digest(function.__module__)}"
