@@ -39,7 +39,7 @@ def test_the_command_writes_what_the_library_finds(files, atlas_files, extractio
     assert np.nanmedian(np.abs(tensors - extraction.profiles.tensors)) < 0.02  # the mask is made here, not given
     assert read_json(out / "tensors.json")["Registration"]["passed"]
     report = (out / "report.html").read_text()
-    assert report.count("<img") == 3
+    assert report.count("<img") == 2
     assert report.index("Scan quality: sound") < report.index("<img")
     assert "&lt;b&gt; é" in report
     assert "<b>" not in report

@@ -1,13 +1,16 @@
 """Looking at a scan as it was acquired: what its volumes are, how they moved, and which samples are lost."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 
 import numpy as np
 from scipy import ndimage
+from threadpoolctl import threadpool_limits
 
+from kqfold import threads
 from kqfold.data.read import MeanImages, ScanReader, cut_to, gather, in_file
 from kqfold.data.scan import Scan
 from kqfold.data.table import Table, name_volumes
@@ -42,16 +45,14 @@ class Inspection:
 def inspect(reader: ScanReader, realign: bool) -> Inspection:
     listing, grid, coarse = reader.listing, reader.grid, CoarseGrid(reader.grid)
     given, notes = reader.given_mask()
-    # A large file takes longer to read than to check, so one pass gives all that it can.
-    small: list[np.ndarray] = []
     means, everything = MeanImages(), np.ones(len(listing.bvals), bool)
-
-    def first_pass() -> Iterator[np.ndarray]:
-        for volume, is_b0 in zip(reader.volumes(everything), listing.b0, strict=True):
-            small.append(coarse.reduce(volume))
-            yield means.add(volume, is_b0) if given is None else volume
-
-    signal = gather(first_pass(), len(everything), np.zeros(grid.shape, bool) if given is None else given, grid)
+    # A large file takes longer to read than to check, so one pass gives all that it can.
+    volumes = (
+        reader.volumes(everything) if given is not None else map(means.add, reader.volumes(everything), listing.b0)
+    )
+    small, signal = _reduce_and_gather(
+        volumes, len(everything), coarse, np.zeros(grid.shape, bool) if given is None else given
+    )
     samples = Samples.of(small, ~listing.b0, coarse)
     b0, usable, findings = identify_volumes(samples, listing)
     dropped = ~everything
@@ -129,6 +130,24 @@ def estimate_correction(
     if motion and not realign:
         return replace(motion, transforms=still), replace(correction, transforms=still), findings
     return motion, correction, findings
+
+
+def _reduce_and_gather(
+    volumes: Iterable[np.ndarray], count: int, coarse: CoarseGrid, mask: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The coarse volumes and the mask's (V, N) signal. A second thread reduces one volume while the next is read."""
+    reduced: list[Future[np.ndarray]] = []
+
+    def passing() -> Iterator[np.ndarray]:
+        for volume in volumes:
+            wait(reduced[-1:])
+            reduced.append(pool.submit(coarse.reduce, volume))
+            wait(reduced[-1:] if threads.available() == 1 else [])
+            yield volume
+
+    with threadpool_limits(1), ThreadPoolExecutor(1) as pool:
+        signal = gather(passing(), count, mask, coarse.full)
+    return [each.result() for each in reduced], signal
 
 
 def _damage(outliers: Outliers, scan: Scan) -> np.ndarray:

@@ -31,5 +31,5 @@ def report_tracts(
     sections = [tracts_section(folders, protocols=protocols_of(surveys or {}))] if folders else []
     if len(folders) == 1 and "Findings" in (sidecar := read_json(next(iter(folders.values())) / "tensors.json")):
         quality = Quality.from_record(sidecar)
-        sections = [verdict_section(quality), *sections, quality_section(quality)]
+        sections = [verdict_section(quality), *sections, *([quality_section(quality)] if quality.findings else [])]
     write_page(path, title, sections)
