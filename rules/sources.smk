@@ -75,6 +75,7 @@ def survey_args(wildcards):
         "reading": scan.reading,
         "tolerant": tolerant,
         "preprocessed": bool(wildcards.state),
+        "steps": () if wildcards.state else settings.cohorts[wildcards.cohort].preprocess,
         "problem": plan.scans[wildcards.cohort][wildcards.scan].problem,
     }
 

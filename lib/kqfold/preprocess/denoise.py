@@ -14,14 +14,20 @@ from kqfold.jit import njit
 from kqfold.preprocess.noise import MIN_VOLUMES, noise_variance, patch_size
 
 
-def denoise(dense: np.ndarray, mask: np.ndarray, grid: Grid) -> None:
-    """Denoise float32 (X, Y, Z, N) in place, in every patch that touches the mask."""
-    size = patch_size(grid, dense.shape[3])
-    if dense.shape[3] < MIN_VOLUMES or size is None:
+def checked_patch_size(grid: Grid, volumes: int) -> list[int]:
+    """Refuse a scan that is too small to denoise."""
+    size = patch_size(grid, volumes)
+    if volumes < MIN_VOLUMES or size is None:
         raise InputError(
-            f"Denoising needs {MIN_VOLUMES} volumes and more voxels than volumes, but the scan has {dense.shape[3]} "
+            f"Denoising needs {MIN_VOLUMES} volumes and more voxels than volumes, but the scan has {volumes} "
             f"volumes of {grid}. Leave out denoise."
         )
+    return size
+
+
+def denoise(dense: np.ndarray, mask: np.ndarray, grid: Grid) -> None:
+    """Denoise float32 (X, Y, Z, N) in place, in every patch that touches the mask."""
+    size = checked_patch_size(grid, dense.shape[3])
     xs, ys, zs = (
         [slice(start, start + k) for start in sorted({*range(0, n - k, (k + 1) // 2), n - k})]
         for n, k in zip(grid.shape, size, strict=True)

@@ -1,5 +1,6 @@
 """The first full reading of a scan: the quality step, and the mask, responses and any corrected copy that it leaves."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from kqfold.data.files import Reading, ScanFiles
@@ -8,6 +9,7 @@ from kqfold.data.protocol import Protocol
 from kqfold.errors import InputError, about
 from kqfold.files import whole_folder
 from kqfold.physics.responses import estimate_responses
+from kqfold.preprocess.denoise import checked_patch_size
 from kqfold.preprocess.pipeline import load_scan
 from kqfold.preprocess.storage import read_checked, record, write_corrected, write_lost
 from kqfold.provenance import read_json, sidecar_of, write_sidecar
@@ -21,11 +23,13 @@ def survey(
     tolerant: bool = False,
     preprocessed: bool = False,
     problem: str | None = None,
+    steps: Collection[str] = (),
 ) -> None:
     """With `tolerant`, a problem is recorded and not raised, so that a cohort's problems can be listed together.
 
     `preprocessed` files are the `preprocess` stage's, and have been through the quality step there. A `problem` is one
-    that the listing found, and no file is then read.
+    that the listing found, and no file is then read. `steps` are those of a `preprocess` stage to come, which then
+    writes the corrected scan.
     """
     with whole_folder(out) as scratch:
         try:
@@ -39,6 +43,8 @@ def survey(
             else:
                 checked = load_scan(files, reading)
             with about(files.dwi):
+                if "denoise" in steps:
+                    checked_patch_size(checked.scan.grid, len(checked.scan.gradients))
                 estimate_responses(checked.scan).write(scratch)
         except InputError as error:
             if not tolerant:
@@ -47,7 +53,7 @@ def survey(
             return
         scan, entries = checked.scan, record(checked)
         write_image(scratch / MASK, scan.mask, scan.grid)
-        if checked.is_changed:
+        if checked.is_changed and not steps:
             write_corrected(checked, scratch / CORRECTED)
         else:
             write_lost(checked, scratch / LOST)
