@@ -62,5 +62,6 @@ def classify_extracted(model: Path, scans: Extraction, outs: Sequence[str], devi
         except TooLittle as error:
             prediction = {"notice": NOTICE, **dict.fromkeys(SUMMARY), "warnings": [f"Not scored. {error}"]}
             prediction["Problem"] = str(error)
+        prediction["warnings"] = [*scan.warnings, *prediction["warnings"]]
         summary = {key: prediction[key] for key in SUMMARY}
         write_sidecar(Path(out), [model], {}, **prediction, Summary=summary, Notes=[*prediction["warnings"], NOTICE])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kqfold.data.protocol import Protocol
+from kqfold.preprocess.findings import Finding
 from kqfold.provenance import read_json
 from kqfold.sources.afq import Length, NodeRange, read_nodes
 from kqfold.sources.base import Entry
@@ -30,11 +31,17 @@ class Extracted:
     profiles: Profiles
     protocol: Protocol | None = None  # None where there was no scan
     length: Length | None = None  # of AFQ profiles
+    warnings: tuple[str, ...] = ()  # the faults that remain in a doubtful scan
 
 
 def read_tracts(folder: Path) -> tuple[Profiles, Protocol]:
     """From what `kqfold tracts` writes."""
     return Profiles.read(folder), Protocol.from_json(read_json(folder / "tensors.json")["Protocol"])
+
+
+def _faults(folder: Path) -> tuple[str, ...]:
+    findings = (Finding(**each) for each in read_json(folder / "tensors.json").get("Findings", ()))
+    return tuple(str(finding) for finding in findings if not finding.is_mended)
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,9 @@ class Extraction:
         }
         return [
             Extracted(
-                replace(entry, attributes={**entry.attributes, **quality.get(entry.stem, {})}), *read_tracts(folder)
+                replace(entry, attributes={**entry.attributes, **quality.get(entry.stem, {})}),
+                *read_tracts(folder),
+                warnings=_faults(folder),
             )
             for entry, folder in zip(self.entries, self.profiles, strict=True)
         ]
