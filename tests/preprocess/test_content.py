@@ -114,3 +114,32 @@ def test_a_tiny_head_needs_a_mask(slab):
     with pytest.raises(InputError, match=r"0\.15 mm.*--mask"):
         tiny.load()
     assert tiny.but(mask=slab.brain).load().quality.verdict == "sound"
+
+
+def test_nan_in_a_dropped_volume_costs_no_voxel(slab):
+    slab = slab.but(mask=slab.brain)
+    checked = slab.scaled(np.s_[..., 4], np.nan).load()
+    assert 4 not in checked.numbers
+    np.testing.assert_array_equal(checked.scan.mask, slab.brain)
+
+
+def test_blank_volumes_count_as_lost_even_if_most_are(planted):
+    checked = planted({0: 1, 1000: 20}, slices=5).scaled(np.s_[..., 9:], 0).load()
+    assert checked.numbers.tolist() == list(range(9))
+    assert "Warning: 57% of the scan's samples are lost." in checked.notes
+
+
+def test_no_correct_names_the_fault_that_stops_it(slab):
+    with pytest.raises(InputError, match=r"volume 4 .* is blank.*Leave out --no-correct"):
+        slab.scaled(np.s_[..., 4], 0).load(correct=False)
+
+
+@pytest.mark.parametrize(("dark", "scale"), [(np.s_[1:4], 1), (np.s_[:4], 0.7)])
+def test_a_short_first_run_keeps_the_b0_only_if_it_shares_its_gain(slab, dark, scale):
+    assert slab.scaled(np.s_[...], scale).error(slab.scaled(np.s_[..., dark], 0.7).load()) < 0.02
+
+
+def test_shells_whose_labels_are_exchanged_are_refused(planted):
+    scan = planted({0: 1, 1000: 10, 2000: 10}, slices=3)
+    with pytest.raises(InputError, match="at b=2000 as in those at b=1000, where it should be darker"):
+        scan.but(bvals=np.where(scan.bvals > 0, 3000 - scan.bvals, 0)).load()

@@ -79,3 +79,11 @@ def test_six_real_directions_pass_are_mended_when_flipped_and_refused_when_late(
     assert remedy(files) == "x,-y,z"
     np.savetxt(files.bvec, vectors[:, [0, 6, 1, 2, 3, 4, 5]])
     assert remedy(files) is None
+
+
+def test_a_flip_in_one_shell_is_refused_with_no_setting_offered(planted):
+    scan = planted({0: 1, 1000: 10, 2000: 20}, slices=5)
+    flipped = np.where(scan.bvals[:, None] == 1000, scan.directions * [1, -1, 1], scan.directions)
+    with pytest.raises(InputError, match=r"b=1000 are not in the axes of those at b=2000.* x,-y,z ") as refusal:
+        scan.but(directions=flipped).load()
+    assert "--gradient-axes" not in str(refusal.value)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from kqfold.data.grid import Grid
 from kqfold.data.read import ScanReader
 from kqfold.preprocess.inspection import inspect
 
@@ -73,3 +74,31 @@ def test_a_preprocessed_scan_is_not_registered_again_but_is_called_doubtful(head
         checked.scan.signal[checked.lost == 0], spoilt.dense[checked.scan.mask][checked.lost == 0]
     )
     assert checked.lost.mean() < 0.01
+
+
+def _box(head):
+    return tuple(slice(centre - 6, centre + 7) for centre in np.argwhere(head.brain).mean(0).astype(int))
+
+
+def test_under_a_small_mask_motion_is_judged_on_the_whole_brain(head):
+    mask = np.zeros_like(head.brain)
+    mask[_box(head)] = True
+    moved, _ = head.moved(dict.fromkeys(range(7, 13), ((0, 0, 3), (3, 0, 0))))
+    whole, part = moved.load(), moved.but(mask=mask).load()
+    np.testing.assert_array_equal(part.scan.mask, mask)
+    np.testing.assert_allclose(part.head_poses, whole.head_poses)
+    np.testing.assert_allclose(part.scan.signal, whole.scan.unmask(whole.scan.signal)[mask], rtol=1e-5)
+
+
+def test_a_small_crop_is_not_registered(head):
+    dense, brain = head.dense[_box(head)], head.brain[_box(head)]
+    crop = head.but(dense=dense, grid=Grid.of(brain.shape, head.grid.affine), brain=brain, mask=brain)
+    checked = crop.load()
+    assert crop.error(checked) == 0
+    assert any(note.startswith("Unchecked") and "motion" in note for note in checked.notes)
+
+
+def test_a_moved_b0_is_not_taken_for_another_echo_time(planted):
+    scan = planted({0: 2, 1000: 12})
+    moved, _ = scan.moved({np.flatnonzero(scan.bvals == 0)[1]: ((2, 0, 2), (1.5, 1.5, 1.5))})
+    assert moved.load().quality.verdict == "corrected"

@@ -7,7 +7,7 @@ import numpy as np
 from nibabel import orientations
 from numpy.typing import ArrayLike
 
-NEIGHBOUR_MM = 6.0  # voxels further apart than this say nothing of each other
+NEIGHBOUR_MM = 6.05  # voxels over 6 mm apart, after a header's rounding, say nothing of each other
 
 _RAS = orientations.axcodes2ornt("RAS")
 

@@ -36,7 +36,7 @@ class ScanReader:
             )
         self.files, self.grid = files.found(), image.grid
         self.listing = read_listing(self.files, reading, image.grid.stored_affine, image.count)
-        self.non_finite = np.zeros(self.grid.shape, bool)  # the voxels in which `volumes` has put 0 so far
+        self._non_finite: dict[int, np.ndarray] = {}  # by volume, packed flags of where `volumes` has put 0
         self._held: list[np.ndarray] | None = None
 
     def volumes(self, keep: np.ndarray, finite: bool = True) -> Iterator[np.ndarray]:
@@ -45,12 +45,18 @@ class ScanReader:
         size = math.prod(self.grid.shape) * image.count * image.proxy.dtype.itemsize
         if self._held is None and size <= _HOLD_BYTES:
             self._held = list(image.stored_volumes())
-        for stored in compress(self._held or image.stored_volumes(), keep):
+        for index, stored in compress(enumerate(self._held or image.stored_volumes()), keep):
             values = image.values(stored)
             if finite and not (is_finite := np.isfinite(values)).all():
                 values[~is_finite] = 0
-                self.non_finite |= image.volume(~is_finite)
+                self._non_finite[index] = np.packbits(~is_finite)
             yield image.volume(values)
+
+    def non_finite(self, keep: np.ndarray) -> np.ndarray:
+        """(X, Y, Z) the voxels that are NaN or infinite in any flagged volume that has been read."""
+        size = math.prod(self.grid.shape)
+        packed = [np.zeros(-(-size // 8), np.uint8), *(each for k, each in self._non_finite.items() if keep[k])]
+        return self.image.volume(np.unpackbits(np.bitwise_or.reduce(packed), count=size).astype(bool))
 
     def given_mask(self) -> tuple[np.ndarray | None, tuple[str, ...]]:
         """The user's mask, if any, and what was assumed in reading it."""

@@ -20,8 +20,10 @@ _NEGATIVE_SHARE = 0.4  # of the positive values' sum. Real-valued data have a fe
 _SLOWEST_DIFFUSION = 2e-4  # mm^2/s: even fixed tissue is brighter at b=0 than this would leave it
 _NO_BRAIN = 0.35  # of the usual correlation of a volume with the rest of its shell
 _NOISE, _NOISE_CONTRAST = 0.1, 0.35  # smoothed noise is this unlike the head, and varies by this share of its mean
+_AIR = 0.3  # of the brain's weighted signal. What is brighter around it is fluid, as in a cropped image
 _ALIKE = 0.8  # the correlation from which a volume is taken for an image of another kind
 _TRACE = 0.35  # of the usual difference between a volume and its shell's mean
+_BLANK = "is blank, or noise alone"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +32,13 @@ class Samples:
 
     head: np.ndarray  # (N, P)
     air: np.ndarray  # (N, Q)
+    head_share: float  # of the image
 
     @classmethod
     def of(cls, volumes: Sequence[np.ndarray], weighted: np.ndarray, coarse: CoarseGrid) -> "Samples":
         smoothing, random = coarse.smoothing(_SMOOTHING_MM), np.random.default_rng(0)
-        some = np.flatnonzero(weighted)[:: weighted.sum() // 9 + 1]
+        some = [index for index in np.flatnonzero(weighted).tolist() if volumes[index].any()] or [0]
+        some = some[:: len(some) // 9 + 1]
         usual = separable(np.median([volumes[index] for index in some], axis=0), smoothing)
         is_head = ndimage.binary_fill_holes(usual >= 0.6 * bright_level(usual) if usual.max() > 0 else usual <= 0)
         # Clear of the scalp, and of the brain's edge, which a movement or a scanner's own mask would change.
@@ -42,19 +46,30 @@ class Samples:
         regions = inner if inner.sum() > is_head.sum() / 5 else is_head, ~is_head
         head, air = (np.sort(random.permutation(np.flatnonzero(flags))[:_POINTS]) for flags in regions)
         values = np.array([separable(volume, smoothing).ravel()[np.r_[head, air]] for volume in volumes])
-        return cls(*np.split(values, [len(head)], axis=1))
+        return cls(values[:, : len(head)], values[:, len(head) :], float(is_head.mean()))
 
     def select(self, volumes: np.ndarray) -> "Samples":
-        return Samples(self.head[volumes], self.air[volumes])
+        return Samples(self.head[volumes], self.air[volumes], self.head_share)
 
 
-def identify_volumes(samples: Samples, listing: Listing) -> tuple[np.ndarray, np.ndarray, list[Finding]]:
-    """(N,) flags of the volumes that are b=0 and of those that can be used, and what differs from the table."""
+@dataclass(frozen=True, eq=False)
+class Content:
+    """What a file's volumes show, as (N,) flags."""
+
+    b0: np.ndarray
+    usable: np.ndarray
+    blank: np.ndarray  # weighted volumes that were to be measured, and show nothing
+    findings: list[Finding]  # where that differs from the table
+
+
+def identify_volumes(samples: Samples, listing: Listing) -> Content:
     head = samples.head
     _check_magnitude(head, samples.air)
     listed, directed = listing.b0, ~listing.b0 & listing.directions.any(axis=1)
+    is_blank = directed & ~head.any(axis=1)
+    directed &= ~is_blank
     if not directed.any():
-        return listed, np.ones(len(listed), bool), []
+        return Content(listed, np.ones(len(listed), bool), is_blank, [])
     shell = np.zeros(len(listed), int)
     shell[directed] = Gradients.of(listing.bvals[directed], listing.directions[directed]).shell
     levels = np.median(head, axis=1)
@@ -65,6 +80,8 @@ def identify_volumes(samples: Samples, listing: Listing) -> tuple[np.ndarray, np
     everywhere = np.c_[head[:, ::4], samples.air[:, ::4]]
     is_noise = np.abs(_correlation(everywhere, everywhere[main].mean(axis=0))) < _NOISE
     is_noise &= everywhere.std(axis=1) < _NOISE_CONTRAST * everywhere.mean(axis=1)
+    has_air = samples.air.size and np.median(samples.air[main][0]) < _AIR * np.median(levels[main])
+    is_noise &= ~is_bright | bool(has_air)  # deep in the brain, b=0 need not resemble the weighted images
     wrong, b0 = _not_b0(head, listed & ~is_noise, is_bright, weighted)
     wrong |= dict.fromkeys(np.flatnonzero(listed & is_noise).tolist(), "shows no brain")
     if b0 is None:
@@ -89,6 +106,7 @@ def identify_volumes(samples: Samples, listing: Listing) -> tuple[np.ndarray, np
             f"it has no b=0 image: volume {first} (counting from 0), which {listing.b_path.name} lists as one, "
             f"{wrong[first]}. Give the magnitude series with its b=0 volumes, and the table converted with it."
         )
+    wrong |= dict.fromkeys(np.flatnonzero(is_blank).tolist(), _BLANK)
     for index in np.flatnonzero(np.bincount(shell)[1:]) + 1:
         members = np.flatnonzero((shell == index) & ~relabel)
         wrong |= {int(members[place]): why for place, why in _not_weighted(samples.select(members)).items()}
@@ -109,7 +127,8 @@ def identify_volumes(samples: Samples, listing: Listing) -> tuple[np.ndarray, np
     if relabel.any():
         fault = f"The table lists a b=0 image at b={listing.bvals[relabel][0]:.0f}: {name_volumes(relabel)}."
         findings.append(Finding(fault, "Taken as b=0."))
-    return listed | relabel, ~np.isin(range(len(listed)), list(wrong)), findings
+    reasons = np.array([wrong.get(index, "") for index in range(len(listed))])
+    return Content(listed | relabel, reasons == "", reasons == _BLANK, findings)
 
 
 def check_remaining_b0(samples: Samples, b0: np.ndarray, lost: np.ndarray) -> None:
@@ -173,7 +192,7 @@ def _not_weighted(shell: Samples) -> dict[int, str]:
     logs = np.log(np.maximum(shell.head[kept, ::2], 1e-3 * shell.head.mean() + 1e-30))
     differences = (logs - logs.mean(axis=0)).std(axis=1)
     is_trace = (differences < _TRACE * np.quantile(differences, 0.25)) & (count > 6)
-    wrong = dict.fromkeys(np.flatnonzero(is_empty).tolist(), "is blank, or noise alone")
+    wrong = dict.fromkeys(np.flatnonzero(is_empty).tolist(), _BLANK)
     return wrong | dict.fromkeys(kept[is_trace].tolist(), "is the trace image, the mean of its shell")
 
 

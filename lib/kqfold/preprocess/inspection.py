@@ -20,7 +20,7 @@ from kqfold.preprocess.content import Samples, check_remaining_b0, identify_volu
 from kqfold.preprocess.correction import Correction
 from kqfold.preprocess.findings import Finding
 from kqfold.preprocess.intensity import estimate_gains
-from kqfold.preprocess.masks import brain_within
+from kqfold.preprocess.masks import brain_within, is_partial, with_gaps_closed
 from kqfold.preprocess.motion import Motion, estimate_motion
 from kqfold.preprocess.outliers import Outliers, find_outliers
 
@@ -28,13 +28,15 @@ LOST_VOLUME = 0.7  # of its voxels: a volume that has lost more is dropped whole
 _MISLEADS = 0.04  # and from here, its gaps are filled before its pose is estimated
 _GROSS_LOSS = 0.4  # of a slice's signal
 _WIDE_GAP = 0.8  # where this share of the voxels around is lost, what fills the gap says nothing of the pose
-_GAP_SLICES = 5  # a mask made from damaged volumes may lack slices, which are looked at all the same
 
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
     scan: Scan  # uncorrected, in a region that holds the mask
     mask: np.ndarray  # the user's, perhaps cut back, or one made of the uncorrected volumes
+    is_given: bool  # whether that mask is the user's
+    part: np.ndarray | None  # the user's mask if it is only part of the brain. The rest is inspected too
+    samples: Samples  # of the kept volumes
     table: Table
     motion: Motion | None
     correction: Correction
@@ -54,18 +56,20 @@ def inspect(reader: ScanReader, realign: bool) -> Inspection:
         volumes, len(everything), coarse, np.zeros(grid.shape, bool) if given is None else given
     )
     samples = Samples.of(small, ~listing.b0, coarse)
-    b0, usable, findings = identify_volumes(samples, listing)
-    dropped = ~everything
+    content = identify_volumes(samples, listing)
+    b0, usable, findings, dropped = content.b0, content.usable, content.findings, content.blank.copy()
+    part = None
+    if given is not None and is_partial(given, samples, grid):
+        part, given = given, None
     while True:
         table = _table(reader, b0, usable & ~dropped, findings)
         keep = table.keep
         loose: list[Finding] = []
         if given is None:
-            if not keep.all() or (b0 != listing.b0).any():
+            if part is not None or not keep.all() or (b0 != listing.b0).any():
                 means = MeanImages.of(reader.volumes(keep), table.gradients.b0)
             mask = means.mask(grid)
-            across = np.ones(np.where(np.arange(3) == grid.slice_axis, _GAP_SLICES, 1), bool)
-            region = mask | ndimage.binary_closing(mask, across)
+            region = with_gaps_closed(mask, grid.slice_axis) | (False if part is None else part)
         else:
             mask = region = given
         if given is None or not keep.all():
@@ -82,9 +86,12 @@ def inspect(reader: ScanReader, realign: bool) -> Inspection:
             break
         check_remaining_b0(samples, in_file(table.gradients.b0, keep), lost)
         dropped |= lost
-        fault = f"Most slices of {name_volumes(lost)} are outliers: they are dark, or unlike the rest of the scan."
+        fault = f"Most slices of {name_volumes(lost)} are outliers: too dark or bright, or unlike the rest of the scan."
         findings.append(Finding(fault, "Dropped."))
-    return Inspection(scan, mask, table, motion, correction, dropped, [*findings, *loose, *gains])
+    findings += [*loose, *gains]
+    return Inspection(
+        scan, mask, given is not None, part, samples.select(keep), table, motion, correction, dropped, findings
+    )
 
 
 def estimate_correction(

@@ -9,6 +9,7 @@ from kqfold.data.read import in_file
 from kqfold.data.scan import Scan
 from kqfold.data.table import name_volumes
 from kqfold.errors import InputError
+from kqfold.preprocess.across_slices import tissue_level, typical_log_ratio
 from kqfold.preprocess.content import Samples
 from kqfold.preprocess.findings import Finding
 from kqfold.sphere import sh
@@ -23,6 +24,9 @@ _MOST_RUNS = 8
 _LEAST_SCATTER = 0.008  # of log brightness, once its dependence on direction has been fitted
 _BY_DIRECTION = (0.01, 0.06)  # the range of that dependence: from anatomy alone, to cross terms of the gradients
 _SHELL_STEP = 0.12  # two groups of a shell this far apart may be two shells
+_FEW_WEIGHTED = 1 / 3  # of the weighted volumes: a run with fewer may not be the one that its b=0 belongs to
+_CONTRADICTS = 3.0  # standard errors by which the weighted volumes alone fall short of a change
+_SMOOTHED_CONTRAST = 0.5  # of UNLIKE_CONTRAST, the least that smoothing leaves. A moved b=0's blur leaves less
 
 
 def estimate_gains(
@@ -38,6 +42,13 @@ def estimate_gains(
     runs = (np.arange(count) >= np.arange(count)[:, None]).astype(float)  # row k is a run that starts at volume k
     nuisance = np.c_[_by_direction(levels, gradients), stretch, shells]
     fit_with = partial(_robust_fit, penalised=nuisance.shape[1] - shells.shape[1])
+    _check_shells(samples, gradients, keep, levels)
+
+    def is_only_at_b0(design: np.ndarray, change: float, sigmas: float = _CONTRADICTS) -> bool:
+        """Whether the weighted volumes contradict a change along the design's last column."""
+        fit, errors, _ = fit_with(design[None, ~gradients.b0], levels[~gradients.b0])
+        return bool(fit[0, -1] / change < 0.5 and abs(change - fit[0, -1]) > sigmas * errors[0, -1])
+
     starts: list[int] = []
     while len(starts) < _MOST_RUNS:
         edges = np.array([0, *starts, count])
@@ -48,24 +59,29 @@ def estimate_gains(
         fit, errors, cost = fit_with(np.array([np.c_[design, runs[k]] for k in places]), levels)
         best = np.argmin(cost - 0.01 * gradients.b0[places])  # a run usually starts with b=0
         # A step and a drift that cancel can fit anything, so the step must show without the drift too.
-        alone = fit_with(np.c_[nuisance, runs[[*starts, places[best]]].T][None], levels)[0][0, -1]
+        without_drift = np.c_[nuisance, runs[[*starts, places[best]]].T]
+        alone = fit_with(without_drift[None], levels)[0][0, -1]
         least = LEAST_B0_STEP if _b0_on_both_sides(gradients, places[best]) else LEAST_STEP
         if abs(fit[best, -1]) < max(least, _SIGMAS * errors[best, -1]) or alone / fit[best, -1] < 0.5:
+            break
+        is_at_b0 = gradients.b0[places[best] - 1 : places[best] + 1].any()  # elsewhere they must bear the step out
+        if is_only_at_b0(without_drift, fit[best, -1], _CONTRADICTS * is_at_b0):
             break
         starts.append(places[best])
     starts.sort()
 
-    [fit], [errors], _ = fit_with(np.c_[nuisance, runs[starts].T, time][None], levels)
-    drift = fit[-1] * (abs(fit[-1]) > max(LEAST_DRIFT, _SIGMAS * errors[-1]))
+    with_drift = np.c_[nuisance, runs[starts].T, time]
+    [fit], [errors], _ = fit_with(with_drift[None], levels)
+    drift = fit[-1] * (abs(fit[-1]) > max(LEAST_DRIFT, _SIGMAS * errors[-1]) and not is_only_at_b0(with_drift, fit[-1]))
     [fit], _, _ = fit_with(np.c_[nuisance, runs[starts].T][None], levels - drift * time)
     steps = fit[nuisance.shape[1] :]
     log_gains = steps @ runs[starts] + drift * time
     residual = levels - log_gains - nuisance @ fit[: nuisance.shape[1]]
 
-    findings = []
+    findings, run = [], runs[starts].sum(axis=0)
     for start, step in zip(starts, steps, strict=True):
         if not _b0_on_both_sides(gradients, start):
-            _check_one_shell(samples, gradients, keep, runs[start] > 0, log_gains)
+            _check_one_shell(samples, gradients, keep, run == run[start], run == run[start] - 1, log_gains)
         first = np.flatnonzero(keep)[start]
         fault = f"From volume {first} on, the scan is {np.exp(step):.2f} times as bright, as runs of unlike gain are."
         findings.append(Finding(fault, "The gain was divided out."))
@@ -73,25 +89,21 @@ def estimate_gains(
         fault = f"The signal's intensity drifts by {np.expm1(drift):+.0%} over the scan."
         findings.append(Finding(fault, "The drift was divided out."))
     for side in (residual > _SHELL_STEP, residual < -_SHELL_STEP):
-        if side.any():
-            _check_one_shell(
-                samples, gradients, keep, side & (np.abs(residual - np.median(residual[side])) < _SHELL_STEP), levels
-            )
+        if side.sum() >= len(side) / 8:  # fewer are outliers
+            group = side & (np.abs(residual - np.median(residual[side])) < _SHELL_STEP)
+            _check_one_shell(samples, gradients, keep, group, ~group, levels)
+    log_gains = _tied_to_b0(samples, gradients, run, log_gains)
     # Stretching spreads the signal over more voxels, unless the scanner has made up for that.
     spread = -stretch * (fit[nuisance.shape[1] - shells.shape[1] - 1] < -0.5)
     return np.exp(log_gains + spread), findings
 
 
-def unlike_b0s(scan: Scan, keep: np.ndarray) -> list[Finding]:
-    """`keep` flags the scan's volumes among the file's."""
-    b0, numbers = (
-        scan.signal[:: len(scan.signal) // 20_000 + 1, scan.gradients.b0],
-        np.flatnonzero(keep)[scan.gradients.b0],
-    )
-    tissue, fluid = np.quantile(b0, [0.3, 0.98], axis=0)
-    contrast = np.log(np.maximum(fluid, 1e-30) / np.maximum(tissue, 1e-30))
-    unlike = np.abs(contrast - contrast[np.abs(contrast - contrast[:, None]).sum(axis=0).argmin()])
-    if unlike.max() < UNLIKE_CONTRAST or tissue.min() <= 0:
+def unlike_b0s(scan: Scan, samples: Samples, keep: np.ndarray) -> list[Finding]:
+    """From the corrected scan and its uncorrected samples. `keep` flags its volumes among the file's."""
+    is_b0, numbers = scan.gradients.b0, np.flatnonzero(keep)[scan.gradients.b0]
+    unlike = _contrast_difference(scan.signal[:: len(scan.signal) // 20_000 + 1, is_b0])
+    unlike *= _contrast_difference(samples.head[is_b0].T) > _SMOOTHED_CONTRAST * UNLIKE_CONTRAST
+    if unlike.max() < UNLIKE_CONTRAST:
         return []
     named = name_volumes(np.isin(range(len(keep)), numbers[unlike >= UNLIKE_CONTRAST]))
     return [
@@ -101,6 +113,54 @@ def unlike_b0s(scan: Scan, keep: np.ndarray) -> list[Finding]:
             "process each run alone."
         )
     ]
+
+
+def _contrast_difference(b0: np.ndarray) -> np.ndarray:
+    """(n,) how far the log of fluid's brightness over tissue's lies from the usual, in (V, n) b=0 values."""
+    tissue, fluid = np.quantile(b0, [0.3, 0.98], axis=0)
+    if tissue.min() <= 0:
+        return np.zeros(len(tissue))
+    contrast = np.log(fluid / tissue)
+    return np.asarray(np.abs(contrast - contrast[np.abs(contrast - contrast[:, None]).sum(axis=0).argmin()]))
+
+
+def _tied_to_b0(samples: Samples, gradients: Gradients, run: np.ndarray, log_gains: np.ndarray) -> np.ndarray:
+    """Where a few volumes beside b=0 differ from all the rest, tissue's diffusivity says which b=0 goes with."""
+    b0, weighted = gradients.b0, gradients.shell == 1
+    beside = ~b0 & np.isin(run, run[b0])
+    if len(set(run[b0])) > 1 or beside.sum() >= _FEW_WEIGHTED * (~b0).sum():
+        return log_gains
+    head = (samples.head / np.exp(log_gains)[:, None]).clip(1e-30)
+    excess = np.log(tissue_level(head[b0].mean(axis=0) / head[weighted].mean(axis=0)))
+    excess -= typical_log_ratio(gradients.shells[1])
+    step = np.median(log_gains[~b0 & ~beside]) - log_gains[b0].mean()
+    return np.where(b0, log_gains, log_gains - step) if abs(excess - step) < abs(excess) else log_gains
+
+
+def _check_shells(samples: Samples, gradients: Gradients, keep: np.ndarray, levels: np.ndarray) -> None:
+    """Refuse shells that brighten with b, and one whose (N,) `levels` fall into two groups as b-values would."""
+    medians = np.median(samples.head[:, ::8], axis=1)
+    by_shell = [np.median(medians[gradients.shell == shell]) for shell in range(1, len(gradients.shells))]
+    for low, high, dim, bright in zip(gradients.shells[1:], gradients.shells[2:], by_shell, by_shell[1:], strict=False):
+        both = np.flatnonzero(np.isin(gradients.shell, np.flatnonzero(np.isin(gradients.shells, [low, high]))))
+        # Shells that follow each other may be runs of unlike gain, if each has its own b=0.
+        changes = both[1:][np.diff(gradients.shell[both]) != 0]
+        if bright > dim and not (len(changes) == 1 and gradients.counts[0] > 1 and _are_runs(medians, gradients)):
+            raise InputError(
+                f"the brain is {bright / max(dim, 1e-30):.2f} times as bright in the volumes that its table lists at "
+                f"b={high:.0f} as in those at b={low:.0f}, where it should be darker. Give the scan's true b-values."
+            )
+    for shell in np.flatnonzero(gradients.counts[1:] >= 4 * _SHORTEST_RUN) + 1:
+        members = gradients.shell == shell
+        fewest = max(_SHORTEST_RUN, members.sum() // 8)
+        ordered = np.sort(levels[members])[fewest - 1 : 1 - fewest]
+        if (gaps := np.diff(ordered)).max() > _SHELL_STEP:
+            group = members & (levels > ordered[gaps.argmax()])
+            _check_one_shell(samples, gradients, keep, group, ~group, levels)
+
+
+def _are_runs(medians: np.ndarray, gradients: Gradients) -> bool:
+    return bool(medians[gradients.b0].max() > np.exp(LEAST_STEP) * medians[gradients.b0].min())
 
 
 def _b0_on_both_sides(gradients: Gradients, start: int) -> bool:
@@ -155,22 +215,23 @@ def _robust_fit(designs: np.ndarray, values: np.ndarray, penalised: int) -> tupl
 
 
 def _check_one_shell(
-    samples: Samples, gradients: Gradients, keep: np.ndarray, group: np.ndarray, levels: np.ndarray
+    samples: Samples, gradients: Gradients, keep: np.ndarray, group: np.ndarray, rest: np.ndarray, levels: np.ndarray
 ) -> None:
-    """Refuse a shell in which a group of volumes differs from the rest as another b-value does, and not as a gain.
+    """Refuse a shell in which a `group` of volumes differs from the `rest` as another b-value does, and not as a gain.
 
     A gain scales the air's noise as it does the head, and every tissue alike.
     """
     for shell in np.flatnonzero(gradients.counts[1:]) + 1:
         members = gradients.shell == shell
-        one, other = members & group, members & ~group
-        if min(one.sum(), other.sum()) < max(_SHORTEST_RUN, members.sum() / 8):
+        one, other = members & group, members & rest
+        if min(one.sum(), other.sum()) < _SHORTEST_RUN:
             continue
         step = np.median(levels[one]) - np.median(levels[other])
         if abs(step) < _SHELL_STEP:
             continue
         b0, first, second = (samples.head[flags].mean(axis=0).clip(1e-30) for flags in (gradients.b0, one, other))
-        ratio, decay = np.log(first / second), np.log(b0 / np.sqrt(first * second))
+        ratio = np.log(first / second)
+        decay = np.log(b0 / second) - ratio * one.sum() / (one | other).sum()  # so weighted, their errors are unrelated
         slow, fast = np.quantile(decay, [0.25, 0.75])
         # Were it all b, the log of their ratio would grow in step with the decay.
         by_tissue = (np.median(ratio[decay >= fast]) - np.median(ratio[decay <= slow])) / step
@@ -181,5 +242,5 @@ def _check_one_shell(
                 f"its table lists {members.sum()} volumes as one shell, at b={gradients.shells[shell]:.0f}, but they "
                 f"look like two: the brain is {np.exp(step):.2f} times as bright in {name_volumes(in_file(one, keep))} "
                 "as in the rest, and no gain explains it. Give the scan's true b-values; if the lengths of its vectors "
-                "encode them, use --vector-lengths=scale-b."
+                "encode them, use --vector-lengths=scale-b. If it is one shell, remove the darker volumes."
             )

@@ -17,6 +17,8 @@ from kqfold.preprocess.coarse import CoarseGrid
 from kqfold.preprocess.registration import RADIUS_MM, Registration, rigid_part
 
 MIN_EXTENT_MM = 30.0  # a thinner slab can't show motion through its slices
+MIN_CROP_MM = 110.0  # nor can a narrower box cut out of the brain, which lacks its outline
+_CROP_FACES = 4  # of the image's six, those that the brain reaches in such a box
 
 # A scan is resampled if some volume is this far out, in voxels, and moving it back removes this share of its
 # disagreement with the others. Contrast and noise alone account for a few percent.
@@ -52,9 +54,11 @@ class Motion:
 
 
 def shows_motion(mask: np.ndarray, grid: Grid) -> bool:
-    """Whether the mask is a volume of neighbouring voxels, thick enough for a rigid fit."""
+    """Whether the mask is a volume of neighbouring voxels, large enough for a rigid fit."""
     extent = np.array([mask.any(axis=others).sum() for others in ((1, 2), (0, 2), (0, 1))]) * grid.voxel_size
-    return bool(extent.min() >= MIN_EXTENT_MM and grid.voxel_size.max() <= NEIGHBOUR_MM)
+    faces = sum(mask.take(end, axis).any() for axis in range(3) for end in (0, -1))
+    is_small_crop = faces >= _CROP_FACES and np.median(extent) < MIN_CROP_MM
+    return bool(extent.min() >= MIN_EXTENT_MM and not is_small_crop and grid.voxel_size.max() <= NEIGHBOUR_MM)
 
 
 def estimate_motion(

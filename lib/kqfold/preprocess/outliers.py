@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from kqfold.data.scan import Scan
 from kqfold.data.table import MIN_DIRECTIONS
+from kqfold.preprocess.across_slices import judge_across_slices
 from kqfold.preprocess.prediction import impute, precision, residuals
 from kqfold.preprocess.spikes import LEAST_AMPLITUDE, find_spikes
 
@@ -19,7 +20,7 @@ MEAN_ERROR, MEAN_SPREADS = 0.15, 5.0
 # So is its pattern, at this many times the usual RMS error and this share of the signal.
 RMS_RATIO, RMS_ERROR = 2.2, 0.12
 VOLUME_ERROR = 0.2  # in the median slice, from which a volume is lost whole
-LONE_B0_LOSS = 0.25  # of a slice of the only b=0 volume, against the slices around it
+B0_VOLUME_ERROR = 0.12  # the same at b=0, where direction plays no part
 
 _COHERENT = 0.7  # anisotropy moves a slice's mean by less than this share of its usual RMS error
 _DARK = 0.65  # of the same slice's usual mean
@@ -84,8 +85,7 @@ def find_outliers(scan: Scan, transforms: np.ndarray | None = None, gains: np.nd
     for shell in np.flatnonzero(gradients.counts):
         members = np.flatnonzero(gradients.shell == shell)
         if len(members) == 1:
-            error[:, members], lost[:, members] = _lone_b0(values, slices, int(members[0]), judged)
-            suspects[:, members] = True
+            error[:, members], suspects[:, members] = 0, True
             continue
         own = np.ascontiguousarray(values[:, members])
         inverse = precision(own, gradients.directions[members], gradients.shells[shell])
@@ -93,7 +93,12 @@ def find_outliers(scan: Scan, transforms: np.ndarray | None = None, gains: np.nd
             own, slices[:, members], judged[:, members], inverse, is_moved, bool(shell)
         )
         noise = _MAD * np.median(np.abs(residuals(own[:: len(own) // 2000 + 1], inverse)))
-        zeros |= _zeroed(scan, members, _ZERO_SIGMAS * noise * gains[members].max())
+        least = _ZERO_SIGMAS * noise * gains[members].max()
+        zeros |= _zeroed(scan, members, least)
+        if shell == 1 and gradients.counts[0] == 1:  # the only b=0 should be brighter still than these
+            lone = np.flatnonzero(gradients.b0)
+            zeros |= {k: v for k, v in _zeroed(scan, np.r_[lone, members], least).items() if k in lone}
+    judge_across_slices(scan, values, slices, judged, error, lost)
     lost = (lost | find_spikes(scan, suspects & judged & ~lost)) & judged
     zeros = {index: voxels[~lost[voxels[:, scan.grid.slice_axis], index]] for index, voxels in zeros.items()}
     share = (sizes * lost).sum(axis=0) / np.maximum((sizes * judged).sum(axis=0), 1)
@@ -160,7 +165,8 @@ def _judge(
             rms /= noisier.clip(1)
         least = RMS_ERROR * (_MOVED_RMS[is_weighted] if is_moved else 1)
         by_pattern = rms / np.maximum(RMS_RATIO * usual, least) * (volumes > 2)
-        score = np.maximum(_by_mean(error, judged, lost, usual, spread.clip(1)), by_pattern) * judged
+        most = VOLUME_ERROR if is_weighted else B0_VOLUME_ERROR
+        score = np.maximum(_by_mean(error, judged, lost, usual, spread.clip(1), most), by_pattern) * judged
         score /= np.interp(volumes, _FEW, _CAUTION) if is_weighted else 1
         fresh = np.where(lost, 0, score)
         found = (score > 1) & (lost | (fresh >= _NEARLY_WORST * fresh.max(axis=1, keepdims=True)))
@@ -174,9 +180,9 @@ def _judge(
 
 
 def _by_mean(
-    error: np.ndarray, judged: np.ndarray, lost: np.ndarray, usual_rms: np.ndarray, spread: np.ndarray
+    error: np.ndarray, judged: np.ndarray, lost: np.ndarray, usual_rms: np.ndarray, spread: np.ndarray, most: float
 ) -> np.ndarray:
-    """(slices, n) the error of each slice's mean, or of its whole volume's, over what is allowed."""
+    """(slices, n) the error of each slice's mean, or of its whole volume's, over what is allowed: `most`, for that."""
     volumes = error.shape[1]
 
     def loss(values: np.ndarray) -> np.ndarray:
@@ -187,8 +193,8 @@ def _by_mean(
     limit = np.maximum(MEAN_ERROR, np.maximum(_COHERENT * usual_rms, MEAN_SPREADS * usual)) * spread
     overall = _over_slices(error, judged)
     by_slice = loss(error - overall.clip(-_BY_DIRECTION, _BY_DIRECTION)) / np.minimum(limit, _ALWAYS_LOST)
-    is_throughout = (judged & (loss(error) > VOLUME_ERROR / 2)).sum(axis=0) > 0.8 * judged.sum(axis=0)
-    return np.asarray(np.maximum(by_slice, is_throughout * loss(overall) / (VOLUME_ERROR * spread)))
+    is_throughout = (judged & (loss(error) > most / 2)).sum(axis=0) > 0.8 * judged.sum(axis=0)
+    return np.asarray(np.maximum(by_slice, is_throughout * loss(overall) / (most * spread)))
 
 
 def _over_slices(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -203,27 +209,6 @@ def _typical(values: np.ndarray, sound: np.ndarray) -> np.ndarray:
     # As a column: SciPy 1.15 and 1.16 read out of bounds in a 1-D array that is much shorter than the window.
     own[known] = np.minimum(own[known], 1.5 * ndimage.median_filter(own[known, None], (7, 1), mode="nearest")[:, 0])
     return np.asarray(np.nan_to_num(own, nan=np.inf)[:, None])
-
-
-def _lone_b0(values: np.ndarray, slices: np.ndarray, index: int, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Tissue's diffusivity hardly changes from slice to slice, so the weighted volumes say how bright b=0 should be."""
-    others = np.delete(np.arange(values.shape[1]), index)
-    usual = np.median(values[:, others[:: len(others) // 9 + 1]], axis=1)
-    rows, error = np.flatnonzero(judged[:, index]), np.zeros((len(judged), 1))
-
-    own = np.ascontiguousarray(slices[:, index])
-    in_slices = [np.flatnonzero(own == row) for row in rows]
-
-    def dip(each: np.ndarray) -> np.ndarray:
-        # Fluid raises both measures, so a low quantile is tissue's.
-        tissue = np.array([np.sort(each[members])[len(members) // 3] for members in in_slices])
-        around = np.minimum(ndimage.grey_closing(tissue, 5, mode="mirror"), 1.15 * np.quantile(tissue, 0.7))
-        return np.asarray(tissue / np.maximum(around, 1e-30) - 1)
-
-    if len(rows) >= 5:
-        by_ratio = dip(values[:, index] / np.maximum(usual, 1e-30))
-        error[rows, 0] = np.maximum(by_ratio, 1.5 * dip(values[:, index]).clip(max=0))  # the slice is dim by itself too
-    return error, error < -LONE_B0_LOSS
 
 
 def _zeroed(scan: Scan, members: np.ndarray, least: float) -> dict[int, np.ndarray]:

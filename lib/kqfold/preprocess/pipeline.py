@@ -60,17 +60,19 @@ def load_scan(files: ScanFiles, reading: Reading = DEFAULT_READING, steps: Colle
         found = inspect(reader, reading.realign)
         keep, motion, outliers = found.table.keep, found.motion, found.correction.outliers
         measures = summary.measures(found.scan, motion, outliers)
-        scan, lost, volumes = _corrected(reader, found, filters if reading.correct else [])
-    table_findings, notes = check_directions(scan, reader.listing, reading)
+        brain, scan, lost, volumes = _corrected(reader, found, filters if reading.correct else [])
+    table_findings, notes = check_directions(brain, reader.listing, reading, is_registered=motion is not None)
     findings = (
         *found.findings,
         *summary.motion_findings(motion, reading.realign),
         *summary.outlier_findings(outliers, keep, reader.grid),
-        *unlike_b0s(scan, keep),
+        *unlike_b0s(brain, found.samples, keep),
         *table_findings,
         *summary.loss_findings(lost, found.dropped.sum() / (keep | found.dropped).sum(), measures["snr"]),
     )
-    notes += ["Unchecked: the scan is too thin to show head motion or eddy currents."] * (motion is None)
+    notes += ["Unchecked: the scan has too few neighbouring voxels to show head motion or eddy currents."] * (
+        motion is None
+    )
     checked = CheckedScan(
         replace(scan, notes=(*scan.notes, *notes)),
         Quality(findings, dict(measures), summary.by_volume(motion, outliers, keep, reader.grid)),
@@ -84,39 +86,51 @@ def load_scan(files: ScanFiles, reading: Reading = DEFAULT_READING, steps: Colle
     return checked if reading.correct else _uncorrected(reader, checked, filters, notes)
 
 
-def _corrected(reader: ScanReader, found: Inspection, filters: Collection[str]) -> tuple[Scan, np.ndarray, Volumes]:
-    """The corrected scan, `CheckedScan.lost`, and its whole volumes."""
+def _corrected(
+    reader: ScanReader, found: Inspection, filters: Collection[str]
+) -> tuple[Scan, Scan, np.ndarray, Volumes]:
+    """The corrected brain, the part that the user wants, that part's `CheckedScan.lost`, and the whole volumes."""
     correction, keep, grid, scan = found.correction, found.table.keep, reader.grid, found.scan
     acquired = _filtered(lambda: correction.filled(reader.volumes(keep)), scan, filters)
     mask = found.mask
     if filters or not correction.is_none:
         gradients = found.motion.turned(scan.gradients) if found.motion else scan.gradients
-        reach = 0 if reader.files.mask else _MASK_MAY_MOVE_MM
+        reach = 0 if found.is_given else _MASK_MAY_MOVE_MM
         region, means = ndimage.maximum_filter(scan.mask, 1 + 2 * (reach // grid.voxel_size).astype(int)), MeanImages()
         moved = map(means.add, correction.moved(acquired()), gradients.b0)
         signal = stack_last((volume[region] for volume in moved), len(gradients))
-        scan, mask = Scan(signal, region, grid, gradients, scan.notes), mask if reader.files.mask else means.mask(grid)
-    scan = cut_to(scan, mask[scan.mask])
+        scan, mask = Scan(signal, region, grid, gradients, scan.notes), mask if found.is_given else means.mask(grid)
+    scan = cut_to(scan, (mask if found.part is None else mask | found.part)[scan.mask])
     if not reader.files.mask:
         scan = replace(scan, notes=(*scan.notes, made_mask_note(scan.mask)))
     lost = correction.predict_lost(scan)
-    scan.signal[(reader.non_finite & scan.unmask(lost == 0))[scan.mask]] = np.nan  # too few to have been predicted
-    lost_image, scan = scan.unmask(lost), without_bad_voxels(scan, keep)
+    scan.signal[(reader.non_finite(keep) & scan.unmask(lost == 0))[scan.mask]] = (
+        np.nan
+    )  # too few to have been predicted
+    lost_image, part = scan.unmask(lost), None if found.part is None else scan.within(found.part)
+    brain = without_bad_voxels(scan, keep)
+    scan = brain if part is None else without_bad_voxels(part, keep)
 
     def volumes() -> Iterator[np.ndarray]:
-        rows = np.flatnonzero(lost_image[scan.mask])
-        voxels = tuple(np.argwhere(scan.mask)[rows].T)
+        rows = np.flatnonzero(lost_image[brain.mask])
+        voxels = tuple(np.argwhere(brain.mask)[rows].T)
         for index, volume in enumerate(correction.moved(acquired())):
-            volume[voxels] = scan.signal[rows, index]
+            volume[voxels] = brain.signal[rows, index]
             yield volume
 
-    return scan, lost_image[scan.mask], volumes
+    return brain, scan, lost_image[scan.mask], volumes
 
 
 def _uncorrected(reader: ScanReader, checked: CheckedScan, filters: Collection[str], notes: list[str]) -> CheckedScan:
     """The scan as the file has it, with what the corrected one showed."""
-    table = reader.listing.table()
-    scan = reader.scan(table)
+    try:
+        table = reader.listing.table()
+        scan = reader.scan(table)
+    except InputError:
+        faults = " ".join(finding.fault for finding in checked.quality.findings)
+        raise InputError(
+            f"{reader.files.dwi} can't be used as it is. {faults} Leave out --no-correct (in a config, correct: false)."
+        ) from None
     with about(reader.files.dwi):
         volumes = _filtered(lambda: reader.volumes(table.keep), scan, filters)
     signal = gather(volumes(), len(scan.gradients), scan.mask, scan.grid) if filters else scan.signal

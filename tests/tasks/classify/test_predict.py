@@ -71,11 +71,14 @@ def test_new_scans_are_scored_and_one_that_cannot_be_says_why(trained, make_scan
     folders = [tmp_path / scan.entry.stem for scan in scans]
     for scan, folder in zip(scans, folders, strict=True):
         scan.profiles.write(folder)
-        write_json(folder / "tensors.json", {"Protocol": Protocol((995,), (29,), (1.98, 1.98, 2.05))})
+        faults = [{"fault": "It moved.", "mend": None}, {"fault": "It drifts.", "mend": "Mended."}]
+        protocol = Protocol((995,), (29,), (1.98, 1.98, 2.05))
+        write_json(folder / "tensors.json", {"Protocol": protocol, "Findings": faults * (scan is scans[0])})
     outs = [f"{folder}.json" for folder in folders]
     classify_extracted(trained[0] / "logistic", Extraction([scan.entry for scan in scans], folders), outs)
     predictions = list(map(read_json, outs))
     assert [each["predicted"] for each in predictions] == [CONTROLS, PATIENTS, CONTROLS, PATIENTS, None]
+    assert predictions[0]["warnings"][:-1] == ["Warning: It moved."]
     assert "covers 0%" in predictions[4]["warnings"][0]
     prediction = predictions[1]
     assert [each.partition(" (")[0] for each in prediction["warnings"]] == [
