@@ -20,10 +20,9 @@ from kqfold.physics.responses import estimate_responses
 from kqfold.physics.scheme import Scheme
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.subject import make_gradients, simulate
-from kqfold.stages.undersample import shorten
-from kqfold.tasks.fod.batches import Batches
-from kqfold.tasks.fod.slab import Slab
-from kqfold.tasks.fod.target import Target
+from kqfold.studies.fod.batches import Batches
+from kqfold.studies.fod.dataset import Slab, Target
+from kqfold.studies.fod.prepare import shorten
 from kqfold.training.loop import fit
 
 SUBJECTS, SLICES, SEEDS = 4, 5, 2

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kqfold.tasks.classify.extracted import Extraction
+from kqfold.studies.classify.extracted import ProfileSource
 from kqfold.workflow.classify import applied_atlas, compared_methods
 
 try:
@@ -15,8 +15,8 @@ def extraction(atlas, cohort, scans, quality=None):
     """The scans' own files are left out, so that they are no inputs of a job that reads only their tracts."""
     entries = [replace(plan.scans[cohort][scan], files=None) for scan in scans]
     if not plan.images(cohort):
-        return Extraction(entries, settings.cohorts[cohort].nodes, node_range=settings.cohorts[cohort].node_range)
-    return Extraction(entries, [tracts_folder(atlas, cohort, scan) for scan in scans], quality)
+        return ProfileSource(entries, settings.cohorts[cohort].nodes, node_range=settings.cohorts[cohort].node_range)
+    return ProfileSource(entries, [tracts_folder(atlas, cohort, scan) for scan in scans], quality)
 
 
 def classify_dataset(study):
@@ -48,10 +48,9 @@ rule classify_gather:
         mem_mb=scaled(2000, 50),
         runtime=scaled(10),
     params:
-        args=classify_gather_args,
-        code=code("classify_gather.py"),
+        **stage("studies.classify.prepare:gather_dataset", classify_gather_args),
     script:
-        "../scripts/classify_gather.py"
+        "../scripts/run_stage.py"
 
 
 def classifier(wildcards):
@@ -94,10 +93,13 @@ rule classify_fit:
         runtime=classify_minutes,
         gpu=lambda wildcards: gpus_for(classifier(wildcards).method),
     params:
-        args=classify_fit_args,
-        code=code("classify_fit.py", lambda wildcards: locate("classify", classifier(wildcards).method)),
+        **stage(
+            "studies.classify.train:fit_method",
+            classify_fit_args,
+            lambda wildcards: locate("classify", classifier(wildcards).method),
+        ),
     script:
-        "../scripts/classify_fit.py"
+        "../scripts/run_stage.py"
 
 
 def classify_summarise_args(wildcards):
@@ -137,10 +139,9 @@ rule classify_summarise:
         mem_mb=scaled(2000, 10),
         runtime=scaled(10),
     params:
-        args=classify_summarise_args,
-        code=code("classify_summarise.py"),
+        **stage("studies.classify.summarise:summarise_classify", classify_summarise_args),
     script:
-        "../scripts/classify_summarise.py"
+        "../scripts/run_stage.py"
 
 
 def classify_apply_args(application, scans):
@@ -166,7 +167,7 @@ rule classify_apply:
     input:
         needs("classify_apply"),
     output:
-        prediction_too="results/apply/{application}/{scan}_prediction.json",
+        outs=["results/apply/{application}/{scan}_prediction.json"],
     log:
         "results/logs/classify_apply/{application}/{scan}.log",
     wildcard_constraints:
@@ -178,10 +179,9 @@ rule classify_apply:
         mem_mb=scaled(2000),
         runtime=scaled(5),
     params:
-        args=classify_scan_args,
-        code=code("classify_apply.py", applied_class),
+        **stage("stages.classify:classify_extracted", classify_scan_args, applied_class),
     script:
-        "../scripts/classify_apply.py"
+        "../scripts/run_stage.py"
 
 
 # Ready-made profiles all lie in one file, so one job scores them all.
@@ -194,7 +194,7 @@ for name in [name for name, images in ON_IMAGES.items() if not images]:
         input:
             needs(f"classify_profiles_{bids_label(name)}"),
         output:
-            predictions_too=list(sidecars_of(name).values()),
+            outs=list(sidecars_of(name).values()),
         log:
             f"results/logs/classify_apply/{name}.log",
         conda:
@@ -204,7 +204,10 @@ for name in [name for name, images in ON_IMAGES.items() if not images]:
             mem_mb=scaled(2000, 50),
             runtime=scaled(20),
         params:
-            args=lambda wildcards, arguments=arguments: arguments,
-            code=code("classify_apply.py", lambda wildcards, name=name: plan.applied[name].located),
+            **stage(
+                "stages.classify:classify_extracted",
+                lambda wildcards, arguments=arguments: arguments,
+                lambda wildcards, name=name: plan.applied[name].located,
+            ),
         script:
-            "../scripts/classify_apply.py"
+            "../scripts/run_stage.py"

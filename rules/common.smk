@@ -1,8 +1,8 @@
 # The config, the plan, and what the rules share.
 #
-# Each rule has a function that gives its stage's arguments. They are the rule's `args` parameter, so a changed setting
-# reruns the jobs that use it, and the paths among them are its inputs. `code` does the same for changed library code,
-# and `needs` for changed contents and missing files.
+# Each rule names its stage, a library function, and has a function that gives the stage's arguments. `stage` makes both
+# into parameters, so that a changed setting or changed library code reruns the jobs that use it. `needs` makes the paths
+# among the arguments its inputs, and reruns it for changed contents and missing files.
 
 import os
 import re
@@ -22,11 +22,10 @@ from kqfold.workflow.configfile import read_config
 from kqfold.workflow.folders import is_result
 from kqfold.workflow.guards import check_run
 from kqfold.workflow.job import FAILED
-from kqfold.workflow.leakage import split_warnings
+from kqfold.workflow.leakage import split_warnings, training_people
 from kqfold.workflow.machine import local_resources
 from kqfold.workflow.needs import scaled
 from kqfold.workflow.plan import PREPROCESSED, Plan, inputs_of, scan_name
-from kqfold.workflow.starts import training_people
 
 ROOT = Path(workflow.basedir)
 
@@ -54,6 +53,7 @@ os.environ["KQFOLD_PACKAGE"] = str(PACKAGE)  # envs/kqfold.post-deploy.sh links 
 config["device"], config["trust"] = settings.device, settings.own_methods
 config["file"] = os.path.relpath(Path(config_files[0]).resolve()) if config_files else ""
 GPUS = int(settings.device == "cuda")
+TARGETS = ["results/report.html", "results/metrics.tsv"]  # a rule file adds those that the report does not read
 
 
 def one_of(names):
@@ -97,9 +97,18 @@ def needs(rule_name, reads=None):
     return inputs
 
 
-def code(script, method=None):
-    """The digest of a script and all it imports, with the class that `method(wildcards)` names."""
-    return lambda wildcards: digest(ROOT / "scripts" / script, *([method(wildcards)] if method else []))
+def stage(function, args, method=None):
+    """A rule's parameters for scripts/run_stage.py, which calls `function(**args(wildcards), **named outputs)`.
+
+    `function` is a `module:name` under kqfold. `code` is the digest of its module and all that this imports, with the
+    `module:Class` that `method(wildcards)` names.
+    """
+    function = f"kqfold.{function}"
+    return {
+        "function": function,
+        "args": args,
+        "code": lambda wildcards: digest(function, *([method(wildcards)] if method else [])),
+    }
 
 
 def method_class(wildcards):
@@ -116,6 +125,40 @@ def method_gpus(wildcards):
 
 def member(wildcards):
     return wildcards.cohort, wildcards.scan
+
+
+def by_size(small, paper):
+    """A resource that follows the size of the job's method, and grows with each attempt."""
+
+    def resource(wildcards, attempt):
+        return (
+            attempt * {"small": small, "paper": paper}[settings.studies[wildcards.study].method(wildcards.method).size]
+        )
+
+    return resource
+
+
+# By task, how the name of a scan's sidecar ends. Its Summary and Notes make the scan's row in the report.
+# It is the one output that a rule declares, because a scan that is set aside has no other.
+APPLIED = {"fod": "label-WM_fod.json", "upsample": "desc-upsampled_dwi.json", "classify": "prediction.json"}
+
+
+def applied_scan(wildcards):
+    return plan.cohort_scan(settings.apply[wildcards.application].cohort, wildcards.scan)
+
+
+def applied_class(wildcards):
+    return plan.applied[wildcards.application].located
+
+
+def applied_gpus(wildcards):
+    return gpus_for(plan.applied[wildcards.application].method)
+
+
+def sidecars_of(application):
+    ending = APPLIED[plan.applied[application].task]
+    scans = usable(settings.apply[application].cohort)
+    return {scan_name(scan): Path(f"results/apply/{application}/{scan}_{ending}") for scan in scans}
 
 
 wildcard_constraints:

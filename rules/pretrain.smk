@@ -1,5 +1,7 @@
 # kqnet for any protocol, trained on simulation alone: how the shipped weights are made.
 
+TARGETS += [f"results/pretrained/{name}" for name in settings.pretrain]
+
 
 wildcard_constraints:
     pretraining=NAME_PATTERN,
@@ -25,10 +27,9 @@ rule tissue_blocks:
         mem_mb=scaled(1500),
         runtime=scaled(10),
     params:
-        args=tissue_blocks_args,
-        code=code("tissue_blocks.py"),
+        **stage("stages.tissue_blocks:tissue_blocks", tissue_blocks_args),
     script:
-        "../scripts/tissue_blocks.py"
+        "../scripts/run_stage.py"
 
 
 def pretrain_args(wildcards):
@@ -55,7 +56,6 @@ rule pretrain:
         runtime=scaled(240),
         gpu=GPUS,
     params:
-        args=pretrain_args,
-        code=code("pretrain.py", lambda wildcards: locate("fod", "kqnet")),
+        **stage("stages.pretrain:pretrain", pretrain_args, lambda wildcards: locate("fod", "kqnet")),
     script:
-        "../scripts/pretrain.py"
+        "../scripts/run_stage.py"

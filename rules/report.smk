@@ -1,7 +1,8 @@
-# The page and the table that a run ends in.
+# The page and tables that a run ends in, the removal of results that are no longer wanted, and the run's last lines.
 
 from kqfold.bids_uris import WORKING_FOLDER, dataset_links
-from kqfold.workflow.folders import SET_ASIDE
+from kqfold.workflow.folders import REMOVED, SET_ASIDE
+from kqfold.workflow.leftovers import Leftovers
 from kqfold.workflow.needs import paths_in
 
 
@@ -52,7 +53,7 @@ def summary_args(wildcards):
             name: {
                 "simulated": cohort.simulated,
                 "notes": cohort.notes(plan.source_folder(name)),
-                "surveys": surveys_of(name),
+                "qc_folders": qc_folders(name),
             }
             for name, cohort in settings.cohorts.items()
         },
@@ -85,7 +86,77 @@ rule summary:
         mem_mb=scaled(1000, 5),
         runtime=scaled(5),
     params:
-        args=summary_args,
-        code=code("report.py"),
+        **stage("stages.summary:summarise_run", summary_args),
     script:
-        "../scripts/report.py"
+        "../scripts/run_stage.py"
+
+
+def applied_table_args(wildcards):
+    return {
+        "qc_folders": qc_folders(settings.apply[wildcards.application].cohort),
+        "sidecars": sidecars_of(wildcards.application),
+    }
+
+
+rule applied_table:
+    input:
+        needs("applied_table"),
+    output:
+        out="results/apply/{application}/scans.tsv",
+    log:
+        "results/logs/applied_table/{application}.log",
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(1000),
+        runtime=scaled(5),
+    params:
+        **stage("stages.scan_tables:scan_table", applied_table_args),
+    script:
+        "../scripts/run_stage.py"
+
+
+def is_whole_run():
+    asked = workflow.dag_settings
+    in_part = asked.until or asked.omit_from or asked.batch or asked.allowed_rules
+    return workflow.is_main_process and set(asked.targets) <= {"all"} and not in_part
+
+
+def leftovers():
+    return Leftovers(config["file"], [*TARGETS, *rules.check.output])
+
+
+if workflow.is_main_process:
+    STARTED = Path(records.OUT_OF_DATE).stat().st_mtime_ns
+
+
+def ending_if_needed(wildcards):
+    """With nothing to be done Snakemake calls no handler, and the run would end unlike the one that did the work."""
+    has_news = not workflow.output_settings.dryrun and (last_lines.set_aside() or leftovers().unwanted)
+    return rules.ending.output if has_news else []
+
+
+rule ending:
+    input:
+        records.OUT_OF_DATE,
+    output:
+        touch(".snakemake/ended"),
+    localrule: True
+
+
+onsuccess:
+    if is_whole_run():
+        moved, set_aside = leftovers().move(), last_lines.set_aside()
+        said = (
+            [f"kqfold: {moved} file(s) that the config no longer asks for were moved to {REMOVED}."]
+            if moved
+            else []
+        )
+        last_lines.print_last([*said, *set_aside])
+        if set_aside:
+            sys.exit(last_lines.SET_ASIDE_STATUS)
+
+
+onerror:
+    last_lines.print_last(last_lines.failures(STARTED))

@@ -1,4 +1,86 @@
-# Scans: simulated, read and checked, and preprocessed.
+# Where scans come from, if not from the user's disk: HCP's bucket, MDT's wheel, or the simulator.
+
+from kqfold.sources.hcp_layout import Bucket
+from kqfold.sources.subjects import fetched_files, fetched_structural
+
+FETCHED = dict(fetched_files(plan.source_folder("{cohort}"), "{subject}"))
+TABLES_AND_MASK = {kind: FETCHED[kind] for kind in ("bval", "bvec", "mask")}
+HCP = {name: cohort for name, cohort in settings.cohorts.items() if cohort.source == "hcp" and cohort.is_fetched()}
+
+# Neither the way to the bucket nor the library's code is a parameter: they don't change what arrives, so a new profile
+# or version must not fetch it all again.
+config["buckets"] = {name: cohort.model_dump(include=set(Bucket.model_fields)) for name, cohort in HCP.items()}
+
+
+rule download_hcp:
+    output:
+        **TABLES_AND_MASK,
+        dwi=FETCHED["dwi"],
+    log:
+        "results/logs/download_hcp/{cohort}/{subject}.log",
+    wildcard_constraints:
+        cohort=one_of(name for name in HCP if HCP[name].keep_raw),
+    priority: -1  # a scan is used before the next is fetched
+    retries: 2
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(1000),
+        runtime=scaled(30),
+        downloads=1,
+    params:
+        args=lambda wildcards: {"subject": wildcards.subject},
+        origin=lambda wildcards: (HCP[wildcards.cohort].bucket, HCP[wildcards.cohort].prefix),
+    script:
+        "../scripts/download_hcp.py"
+
+
+use rule download_hcp as borrow_hcp with:
+    output:
+        **TABLES_AND_MASK,
+        dwi=temp(FETCHED["dwi"]),
+    wildcard_constraints:
+        cohort=one_of(name for name in HCP if not HCP[name].keep_raw),
+
+
+use rule download_hcp as download_hcp_structural with:
+    output:
+        **dict(fetched_structural(plan.source_folder("{cohort}"), "{subject}")),
+    log:
+        "results/logs/download_hcp_structural/{cohort}/{subject}.log",
+    wildcard_constraints:
+        cohort=one_of(HCP),
+
+
+rule download_mdt:
+    input:
+        needs("download_mdt"),
+    output:
+        **TABLES_AND_MASK,
+        dwi=FETCHED["dwi"],
+    log:
+        "results/logs/download_mdt/{cohort}/{subject}.log",
+    wildcard_constraints:
+        cohort=cohorts_of("mdt"),
+    localrule: True  # 17 MB, and compute nodes may have no network
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(1000),
+        runtime=scaled(10),
+    params:
+        **stage("sources.mdt_wheel:fetch_slices", lambda wildcards: {"wheel": settings.cohorts[wildcards.cohort].wheel}),
+    script:
+        "../scripts/run_stage.py"
+
+
+# A target of its own, for clusters whose compute nodes have no network.
+rule download:
+    input:
+        [plan.raw(name, scan).files.dwi for name in HCP for scan in plan.images(name)],
+        lambda wildcards: [files.t1w for (name, _), files in STRUCTURAL.items() if name in HCP],
 
 
 def simulate_args(wildcards):
@@ -17,9 +99,14 @@ rule simulate:
         needs("simulate"),
     output:
         dwi="results/sourcedata/{cohort}/sub-{number}_dwi.nii.gz",
-        tables_too=multiext("results/sourcedata/{cohort}/sub-{number}_dwi", ".bval", ".bvec", ".json"),
-        truth_too="results/sourcedata/{cohort}/sub-{number}_desc-true_peaks.nii.gz",
-        mask_too="results/sourcedata/{cohort}/sub-{number}_mask.nii.gz",
+        side_outputs=multiext(
+            "results/sourcedata/{cohort}/sub-{number}",
+            "_dwi.bval",
+            "_dwi.bvec",
+            "_dwi.json",
+            "_desc-true_peaks.nii.gz",
+            "_mask.nii.gz",
+        ),
     log:
         "results/logs/simulate/{cohort}/{number}.log",
     wildcard_constraints:
@@ -32,10 +119,9 @@ rule simulate:
         mem_mb=lambda wildcards: 1000 + round(16000 / settings.cohorts[wildcards.cohort].voxel ** 3),
         runtime=scaled(10),
     params:
-        args=simulate_args,
-        code=code("simulate.py"),
+        **stage("stages.simulate:simulate_subject", simulate_args),
     script:
-        "../scripts/simulate.py"
+        "../scripts/run_stage.py"
 
 
 def simulate_structural_args(wildcards):
@@ -60,180 +146,6 @@ rule simulate_structural:
         mem_mb=lambda wildcards: 1000 + round(4000 / settings.cohorts[wildcards.cohort].voxel ** 3),
         runtime=scaled(10),
     params:
-        args=simulate_structural_args,
-        code=code("simulate_structural.py"),
+        **stage("stages.simulate:simulate_structural", simulate_structural_args),
     script:
-        "../scripts/simulate_structural.py"
-
-
-def survey_args(wildcards):
-    scan = (plan.surveyed if wildcards.state else plan.raw)(*member(wildcards))
-    on_disk = not (wildcards.state or settings.cohorts[wildcards.cohort].is_fetched())
-    tolerant = on_disk or not plan.is_studied(wildcards.cohort)
-    return {
-        "files": scan.files,
-        "reading": scan.reading,
-        "tolerant": tolerant,
-        "preprocessed": bool(wildcards.state),
-        "steps": () if wildcards.state else settings.cohorts[wildcards.cohort].preprocess,
-        "problem": plan.scans[wildcards.cohort][wildcards.scan].problem,
-    }
-
-
-def survey_reads(wildcards):
-    args = survey_args(wildcards)
-    return [] if args["problem"] else args
-
-
-rule survey:
-    input:
-        needs("survey", survey_reads),
-    output:
-        out=directory("results/work/surveys/{cohort}/{scan}{state}"),
-    log:
-        "results/logs/survey/{cohort}/{scan}{state}.log",
-    wildcard_constraints:
-        state=f"|{PREPROCESSED}",
-    conda:
-        "../envs/kqfold.yaml"
-    threads: 1
-    resources:
-        mem_mb=scaled(1500, 3),
-        runtime=scaled(5, 0.005),
-    params:
-        args=survey_args,
-        code=code("survey.py"),
-    script:
-        "../scripts/survey.py"
-
-
-def check_args(wildcards):
-    on_disk = [name for name, cohort in settings.cohorts.items() if not cohort.is_fetched()]
-    names = {
-        cohort: {f"{cohort}/{scan_name(scan)}": scan for scan in plan.images(cohort)} for cohort in settings.cohorts
-    }
-    alike = {
-        f"studies.{name}": [scan for cohort in study.cohorts for scan in names[cohort]]
-        for name, study in settings.studies.items()
-        if study.task == "fod"
-    }
-    # The check opens no model or responses that the run makes: it would have to wait for the jobs that it guards.
-    methods = [
-        (name, study.task, method.model_copy(update={"start": None}) if is_result(method.start) else method)
-        for name, study in settings.studies.items()
-        for method in study.methods
-    ]
-    models = [applied.folder for applied in plan.applied.values()]
-    responses = [item.responses for item in settings.apply.values()]
-    return {
-        "surveys": {name: plan.raw(cohort, scan).folder for cohort in on_disk for name, scan in names[cohort].items()},
-        "may_fail": [name for cohort in on_disk if not plan.is_studied(cohort) for name in names[cohort]],
-        "alike": alike,
-        "methods": methods,
-        "models": [folder for folder in models if folder and not is_result(folder)],
-        "responses": [folder for folder in responses if folder and not is_result(folder)],
-        "device": settings.device,
-    }
-
-
-checkpoint check:
-    input:
-        needs("check"),
-    output:
-        out="results/work/checked.txt",
-    log:
-        "results/logs/check/all.log",
-    conda:
-        "../envs/kqfold.yaml"
-    threads: 1
-    resources:
-        mem_mb=scaled(4000),
-        runtime=scaled(10),
-        gpu=GPUS,
-    params:
-        args=check_args,
-        code=code("check.py"),
-    script:
-        "../scripts/check.py"
-
-
-def plans_at_once():
-    return workflow.output_settings.dryrun or workflow.dag_settings.until or not workflow.is_main_process
-
-
-def once_checked(*targets):
-    """An input function that asks for the targets only after the check has passed, or at once for -n and --until.
-
-    No job takes the check as an input: a new subject would then rerun them all, and were the input `ancient`,
-    Snakemake would overlook their own reasons to rerun.
-    """
-
-    def inputs(wildcards):
-        checked = rules.check.output if plans_at_once() else checkpoints.check.get().output
-        return [*checked, *targets]
-
-    return inputs
-
-
-def usable(cohort):
-    """A cohort's scans, less those that the check sets aside. A plan that can't wait goes by the last check."""
-    if plan.is_studied(cohort) or settings.cohorts[cohort].is_fetched() or not plan.images(cohort):
-        return list(plan.scans[cohort])
-    if not plans_at_once():
-        checkpoints.check.get()
-    return [scan for scan in plan.scans[cohort] if not plan.is_refused(cohort, scan)]
-
-
-def preprocess_args(wildcards):
-    scan = plan.raw(*member(wildcards))
-    return {"files": scan.files, "reading": scan.reading, "steps": settings.cohorts[wildcards.cohort].preprocess}
-
-
-rule preprocess:
-    input:
-        needs("preprocess"),
-    output:
-        files_too=multiext(
-            "results/cohorts/{cohort}/{scan}_desc-preproc_dwi", ".nii.gz", ".bval", ".bvec", "_mask.nii.gz", ".json"
-        ),
-    log:
-        "results/logs/preprocess/{cohort}/{scan}.log",
-    conda:
-        "../envs/kqfold.yaml"
-    threads: 4
-    resources:
-        mem_mb=scaled(2000, 12),
-        runtime=scaled(20, 0.2),
-    params:
-        args=preprocess_args,
-        code=code("preprocess.py"),
-    script:
-        "../scripts/preprocess.py"
-
-
-def surveys_of(cohort):
-    return {scan_name(scan): plan.raw(cohort, scan).folder for scan in plan.images(cohort)}
-
-
-def quality_args(wildcards):
-    return {"surveys": surveys_of(wildcards.cohort)}
-
-
-rule quality:
-    input:
-        needs("quality"),
-    output:
-        out="results/cohorts/{cohort}/qc.tsv",
-    log:
-        "results/logs/quality/{cohort}.log",
-    conda:
-        "../envs/kqfold.yaml"
-    threads: 1
-    resources:
-        mem_mb=scaled(1000),
-        runtime=scaled(5),
-    params:
-        args=quality_args,
-        code=code("scan_table.py"),
-    script:
-        "../scripts/scan_table.py"
+        "../scripts/run_stage.py"

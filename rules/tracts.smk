@@ -27,7 +27,7 @@ try:
     ATLAS_FILES = {label: atlas.files() for label, atlas in ATLASES.items()}
 except InputError as error:
     sys.exit(f"{FAILED}{error}")
-TRACT_PAGES = [f"results/cohorts/{cohort}/atlas-{atlas.label}_tracts.html" for atlas, cohort in EXTRACTED]
+TARGETS += [f"results/cohorts/{cohort}/atlas-{atlas.label}_tracts.html" for atlas, cohort in EXTRACTED]
 
 
 def tracts_folder(atlas, cohort, scan):
@@ -55,14 +55,16 @@ rule atlas:
         mem_mb=scaled(1000),
         runtime=scaled(10),
     params:
-        args=lambda wildcards: {"atlas": ATLASES[wildcards.atlas], "cache": Path("results/work/atlases/downloads")},
-        code=code("atlas.py"),
+        **stage(
+            "stages.extract_tracts:prepare_atlas",
+            lambda wildcards: {"atlas": ATLASES[wildcards.atlas], "cache": Path("results/work/atlases/downloads")},
+        ),
     script:
-        "../scripts/atlas.py"
+        "../scripts/run_stage.py"
 
 
 def extract_tracts_args(wildcards):
-    scan = plan.surveyed(*member(wildcards))
+    scan = plan.cohort_scan(*member(wildcards))
     return {
         "files": scan,
         "reading": scan.reading,
@@ -72,7 +74,7 @@ def extract_tracts_args(wildcards):
 
 
 def extract_tracts_reads(wildcards):
-    return plan.surveyed(*member(wildcards)), extract_tracts_args(wildcards)["prepared"]
+    return plan.cohort_scan(*member(wildcards)), extract_tracts_args(wildcards)["prepared"]
 
 
 rule extract_tracts:
@@ -89,10 +91,9 @@ rule extract_tracts:
         mem_mb=scaled(1500, 3),
         runtime=scaled(5, 0.005),
     params:
-        args=extract_tracts_args,
-        code=code("extract_tracts.py"),
+        **stage("stages.extract_tracts:extract_tracts", extract_tracts_args),
     script:
-        "../scripts/extract_tracts.py"
+        "../scripts/run_stage.py"
 
 
 def report_tracts_args(wildcards):
@@ -100,7 +101,7 @@ def report_tracts_args(wildcards):
     check_atlas(plan, atlas, cohort)
     return {
         "folders": {scan_name(scan): tracts_folder(atlas, cohort, scan) for scan in usable(cohort)},
-        "surveys": surveys_of(cohort),
+        "qc_folders": qc_folders(cohort),
         "title": f"kqfold: the tracts of cohort {cohort}",
     }
 
@@ -119,7 +120,6 @@ rule report_tracts:
         mem_mb=scaled(1000, 5),
         runtime=scaled(5),
     params:
-        args=report_tracts_args,
-        code=code("report_tracts.py"),
+        **stage("stages.tracts:report_tracts", report_tracts_args),
     script:
-        "../scripts/report_tracts.py"
+        "../scripts/run_stage.py"

@@ -13,7 +13,7 @@ def upsample_store_args(wildcards):
     study = settings.studies[wildcards.study]
     trains = member(wildcards) in plan.members(wildcards.study, "train", "validation")
     return {
-        "scan": plan.surveyed(*member(wildcards)),
+        "scan": plan.cohort_scan(*member(wildcards)),
         "shells": study.input_shells,
         "directions": max(study.train_directions if trains else study.directions),
         "patch2self": study.patch2self,
@@ -34,10 +34,9 @@ rule upsample_store:
         mem_mb=scaled(1500, 8),
         runtime=scaled(10, 0.2),
     params:
-        args=upsample_store_args,
-        code=code("upsample_store.py"),
+        **stage("studies.upsample.prepare:store_scan", upsample_store_args),
     script:
-        "../scripts/upsample_store.py"
+        "../scripts/run_stage.py"
 
 
 def upsample_extra_args(wildcards):
@@ -66,10 +65,9 @@ rule upsample_extra:
         mem_mb=scaled(2000, 4),
         runtime=scaled(20, 0.05),
     params:
-        args=upsample_extra_args,
-        code=code("upsample_extra.py"),
+        **stage("studies.upsample.prepare:store_extra", upsample_extra_args),
     script:
-        "../scripts/upsample_extra.py"
+        "../scripts/run_stage.py"
 
 
 def upsample_extra_kind(wildcards):
@@ -113,10 +111,9 @@ rule upsample_train:
         runtime=by_size(120, 1440),
         gpu=method_gpus,
     params:
-        args=upsample_train_args,
-        code=code("upsample_train.py", method_class),
+        **stage("studies.upsample.train:train_upsampler", upsample_train_args, method_class),
     script:
-        "../scripts/upsample_train.py"
+        "../scripts/run_stage.py"
 
 
 def upsample_evaluate_args(wildcards):
@@ -145,10 +142,9 @@ rule upsample_evaluate:
         runtime=by_size(120, 1440),
         gpu=method_gpus,
     params:
-        args=upsample_evaluate_args,
-        code=code("upsample_evaluate.py", method_class),
+        **stage("studies.upsample.evaluate:evaluate_upsampler", upsample_evaluate_args, method_class),
     script:
-        "../scripts/upsample_evaluate.py"
+        "../scripts/run_stage.py"
 
 
 def upsample_summarise_args(wildcards):
@@ -190,10 +186,9 @@ rule upsample_summarise:
         mem_mb=scaled(2000),
         runtime=scaled(10),
     params:
-        args=upsample_summarise_args,
-        code=code("upsample_summarise.py"),
+        **stage("studies.upsample.summarise:summarise_upsample", upsample_summarise_args),
     script:
-        "../scripts/upsample_summarise.py"
+        "../scripts/run_stage.py"
 
 
 def upsample_apply_args(wildcards):
@@ -223,7 +218,6 @@ rule upsample_apply:
         runtime=scaled(30, 0.2),
         gpu=applied_gpus,
     params:
-        args=upsample_apply_args,
-        code=code("upsample_apply.py", applied_class),
+        **stage("stages.upsample:apply_upsample", upsample_apply_args, applied_class),
     script:
-        "../scripts/upsample_apply.py"
+        "../scripts/run_stage.py"

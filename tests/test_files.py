@@ -9,7 +9,7 @@ import torch
 from kqfold.cli import app
 from kqfold.data.images import write_image
 from kqfold.errors import InputError
-from kqfold.files import explain_full_disk, whole_folder, write_arrays, write_text
+from kqfold.files import atomic_folder, explain_full_disk, write_arrays, write_text
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.training.checkpoint import Checkpoint
 
@@ -28,7 +28,7 @@ def test_a_write_that_finds_no_room_names_the_folder_and_leaves_nothing(tmp_path
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         refused = pytest.raises(InputError, match=r"no room to write in \S+out/: ")
-        with refused, explain_full_disk(), whole_folder(tmp_path / "out") as folder:
+        with refused, explain_full_disk(), atomic_folder(tmp_path / "out") as folder:
             WRITERS[writer](folder)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

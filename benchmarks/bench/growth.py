@@ -44,18 +44,18 @@ def train(task: str, count: int, run: Path, scratch: Path) -> None:
         "out": scratch / "model",
     }
     if task == "fod":
-        from kqfold.stages.train_fod import train_fod
+        from kqfold.studies.fod.train import train_fod
 
         examples = [(next(subject.glob("short/*")), subject / "target") for subject in subjects]
         train_fod(training=examples, patches=VISITS, fixed=False, responses=None, **shared)
     else:
-        from kqfold.stages.upsample_train import train_upsampler
-        from kqfold.tasks.upsample.protocol import Protocol
-        from kqfold.tasks.upsample.store import Stored
+        from kqfold.studies.upsample.dataset import StoredScan
+        from kqfold.studies.upsample.protocol import TrainingProtocol
+        from kqfold.studies.upsample.train import train_upsampler
 
-        table = Stored.read(prepared / "stored").gradients
+        table = StoredScan.read(prepared / "stored").gradients
         shell = round(table.shells[1 + table.counts[1:].argmax()])
-        protocol = Protocol(input_shells=(shell,), train_directions=(10, 10), steps=VISITS * count)
+        protocol = TrainingProtocol(input_shells=(shell,), train_directions=(10, 10), steps=VISITS * count)
         train_upsampler(protocol=protocol, training=[subject / "stored" for subject in subjects], **shared)
 
 

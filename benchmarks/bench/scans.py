@@ -13,7 +13,7 @@ from kqfold.data.files import ScanFiles
 from kqfold.data.gradients import write_fsl
 from kqfold.data.grid import Grid
 from kqfold.data.images import write_image, write_voxels
-from kqfold.files import whole_folder
+from kqfold.files import atomic_folder
 from kqfold.physics.simulator.anatomy import CENTRE
 from kqfold.physics.simulator.subject import WHITE_MATTER_B0, make_gradients, simulate
 from kqfold.sources.simulated import PROTOCOLS
@@ -78,7 +78,7 @@ def write_scan(name: str, folder: Path) -> None:
     for part in np.array_split(signal, len(signal) // 4096):
         real, imaginary = random.standard_normal((2, *part.shape), "f4") * np.float32(WHITE_MATTER_B0 / SNR)
         np.sqrt((part + real) ** 2 + imaginary**2, out=part)
-    with whole_folder(files.dwi.parent) as scratch:
+    with atomic_folder(files.dwi.parent) as scratch:
         write_voxels(scratch / files.dwi.name, signal, head, grid)
         if recipe.odd:
             image = nib.load(scratch / files.dwi.name, mmap=False)
@@ -94,7 +94,7 @@ def write_atlas(folder: Path) -> None:
     """The simulator's bundles and FA as SMATT's files, on its grid, so that they take as long to read."""
     template, masks = stand_in_images()
     grid = Grid.of(MNI_SHAPE, MNI_AFFINE)
-    with whole_folder(folder) as scratch:
+    with atomic_folder(folder) as scratch:
         for name, volume in {"template": template, **{f"{tract}-S-MATT": masks[tract] for tract in masks}}.items():
             values = ndimage.affine_transform(
                 volume.data, np.linalg.solve(volume.affine, grid.affine), 0, grid.shape, order=0

@@ -11,8 +11,8 @@ from kqfold.errors import InputError
 from kqfold.methods.fod.kqnet.settings import Pretraining
 from kqfold.settings import Name, Settings
 from kqfold.sources.base import Cohort
-from kqfold.tasks.base import Study, unique
-from kqfold.tasks.upsample.targets import Targets
+from kqfold.studies.settings import Study, unique
+from kqfold.studies.upsample.targets import Targets
 from kqfold.training.recipe import Device
 
 SOURCES = {
@@ -25,9 +25,9 @@ SOURCES = {
     "afq": "kqfold.sources.afq:AFQCohort",
 }
 TASKS = {
-    "fod": "kqfold.tasks.fod.settings:FodStudy",
-    "classify": "kqfold.tasks.classify.settings:ClassifyStudy",
-    "upsample": "kqfold.tasks.upsample.settings:UpsampleStudy",
+    "fod": "kqfold.studies.fod.settings:FodStudy",
+    "classify": "kqfold.studies.classify.settings:ClassifyStudy",
+    "upsample": "kqfold.studies.upsample.settings:UpsampleStudy",
 }
 
 

@@ -50,7 +50,7 @@ def check_folder(out: Path) -> None:
 
 
 @contextmanager
-def whole_folder(folder: Path) -> Iterator[Path]:
+def atomic_folder(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder whose entries move into `folder` on success. Other files there are left alone."""
     folder = Path(folder)
     is_new = not folder.exists()
@@ -74,28 +74,28 @@ def whole_folder(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def whole(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path, with the same file name, that replaces `path` on success."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with whole_folder(path.parent) as scratch:
+    with atomic_folder(path.parent) as scratch:
         yield scratch / path.name
 
 
 def write_text(path: Path, text: str) -> None:
-    with whole(path) as scratch:
+    with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
 def write_array(path: Path, array: np.ndarray) -> None:
-    with whole(path) as scratch, scratch.open("wb") as file:
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
         # Given a real file, numpy writes to it directly, and its error for a full disk has no errno.
         np.save(SimpleNamespace(write=file.write), np.ascontiguousarray(array), allow_pickle=False)
 
 
 def write_arrays(folder: Path, **arrays: np.ndarray) -> None:
     """One .npy file an array, so that a reader can take a patch without loading the rest."""
-    with whole_folder(folder) as scratch:
+    with atomic_folder(folder) as scratch:
         for name, array in arrays.items():
             write_array(scratch / f"{name}.npy", array)
 

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from pydantic import TypeAdapter
 
 from kqfold.errors import InputError
-from kqfold.files import check_folder, whole_folder
+from kqfold.files import atomic_folder, check_folder
 from kqfold.provenance import read_json, write_json
 from kqfold.tables import some
 
@@ -63,7 +63,7 @@ class OutputFolder:
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield a scratch folder, whose files replace the earlier result on success."""
-        with whole_folder(self.path) as scratch:
+        with atomic_folder(self.path) as scratch:
             yield scratch
             results = self._earlier()  # again, since the work took time
             names = [file.name for file in scratch.iterdir()]

@@ -16,7 +16,7 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 
 from kqfold.errors import InputError
-from kqfold.files import whole
+from kqfold.files import atomic_path
 
 Row = dict[str, str]
 """A table's row by column name. A missing value has no key."""
@@ -145,7 +145,7 @@ def write_table(path: Path, rows: Iterable[Mapping[str, object]], columns: Seque
     rows = list(rows)
     if columns is None:
         columns = list(dict.fromkeys(name for row in rows for name in row))
-    with whole(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         writer.writerow(map(_cell, columns))
         writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)

@@ -12,7 +12,7 @@ from kqfold.stages.check import check
 @pytest.fixture(autouse=True)
 def thin_and_cardless(monkeypatch):
     monkeypatch.setattr(check_device, "SLICES", 2)
-    monkeypatch.setattr("kqfold.tasks.devices.trials.VOXEL", 8.0)
+    monkeypatch.setattr("kqfold.devices.trials.VOXEL", 8.0)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
 

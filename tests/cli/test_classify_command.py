@@ -11,10 +11,10 @@ from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.provenance import read_json
 from kqfold.sources.base import Entry
-from kqfold.stages.classify_fit import fit_method
-from kqfold.tasks.classify.extracted import Extracted
-from kqfold.tasks.classify.gather import gather
-from kqfold.tasks.classify.settings import ClassifyStudy
+from kqfold.studies.classify.extracted import Extracted
+from kqfold.studies.classify.prepare import gather
+from kqfold.studies.classify.settings import ClassifyStudy
+from kqfold.studies.classify.train import fit_method
 from kqfold.tracts.extract import extract
 from kqfold.tracts.load import load_atlas
 from kqfold.tracts.settings import Atlas

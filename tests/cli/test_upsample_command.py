@@ -16,7 +16,7 @@ from kqfold.methods.upsample.patches import Normalisation
 from kqfold.physics.simulator.subject import make_gradients
 from kqfold.provenance import read_json
 from kqfold.stages import upsample as stage
-from kqfold.tasks.upsample.targets import Targets
+from kqfold.studies.upsample.targets import Targets
 
 TABLE = make_gradients({0: 1, 1000: 12})
 FIBRE = np.array([1, 2, 2]) / 3

@@ -28,11 +28,9 @@ from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.sphere import healpix, sh
 from kqfold.stages.reconstruct import reconstruct
-from kqfold.stages.reference import reference
-from kqfold.stages.train_fod import train_fod
-from kqfold.stages.undersample import shorten
-from kqfold.tasks.fod.slab import Slab
-from kqfold.tasks.fod.target import Target
+from kqfold.studies.fod.dataset import Slab, Target
+from kqfold.studies.fod.prepare import reference, shorten
+from kqfold.studies.fod.train import train_fod
 from kqfold.training.loop import fit
 
 GRID, GRADIENTS = brain_grid(4, 3), make_gradients({0: 4, 1000: 30, 2500: 40})

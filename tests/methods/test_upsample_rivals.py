@@ -20,15 +20,15 @@ from kqfold.methods.upsample.patches import Layout, windows
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.structural import structural_images
 from kqfold.physics.simulator.subject import make_gradients, simulate
-from kqfold.stages.upsample_extra import store_extra
-from kqfold.stages.upsample_train import train_upsampler
-from kqfold.tasks.upsample.examples import Examples, experience_of
-from kqfold.tasks.upsample.protocol import Protocol, Sampling
-from kqfold.tasks.upsample.store import Stored, write_stored
+from kqfold.studies.upsample.batches import SignalBatches, experience_of
+from kqfold.studies.upsample.dataset import StoredScan, write_stored
+from kqfold.studies.upsample.prepare import store_extra
+from kqfold.studies.upsample.protocol import DirectionSubset, TrainingProtocol
+from kqfold.studies.upsample.train import train_upsampler
 from kqfold.training.loop import take_step
 
 TABLE, GRID = make_gradients({0: 1, 1000: 24, 2000: 24}), brain_grid(6, 3)
-SHORT = Sampling("multi-shell", 1000, 8)
+SHORT = DirectionSubset("multi-shell", 1000, 8)
 MEASURED, WANTED = SHORT.split(TABLE)
 
 
@@ -54,13 +54,13 @@ def subjects(tmp_path_factory):
 
 
 def stored(root, name):
-    return Stored.read(root / "stored", root / EXTRAS.get(name, ""))
+    return StoredScan.read(root / "stored", root / EXTRAS.get(name, ""))
 
 
 def train(subjects, folder, name, steps, **settings):
     """On all but the last subject."""
     scans = [stored(root, name) for root in subjects[:-1]]
-    protocol = Protocol(train_directions=(8, 8), patch=3, steps=steps)
+    protocol = TrainingProtocol(train_directions=(8, 8), patch=3, steps=steps)
     settings = MethodSettings(method=name, epochs=1, **settings)
     folders, extras = [scan.folder for scan in scans], {str(scan.folder): scan.extra for scan in scans}
     train_upsampler(settings, protocol, folders, [], True, "cpu", (folder / "checkpoint", ""), folder, extras)
@@ -69,7 +69,7 @@ def train(subjects, folder, name, steps, **settings):
 
 def untrained(subjects, name, **settings):
     method = Upsampler.build(MethodSettings(method=name, **settings))
-    method.facts["experience"] = experience_of([stored(subjects[0], name)], Protocol(patch=8))
+    method.facts["experience"] = experience_of([stored(subjects[0], name)], TrainingProtocol(patch=8))
     return method
 
 
@@ -171,7 +171,7 @@ def test_the_cgan_reads_t1_and_t2_and_no_weighted_volume(subjects):
 def test_the_discriminator_learns_to_tell_and_its_verdict_reaches_the_generator(optimiser, steps, subjects):
     method = untrained(subjects, "qspace-cgan", optimiser=optimiser)
     torch.nn.init.zeros_(method.network.generator.up[-1].bias)
-    network, examples = method.network, Examples(method, [stored(subjects[0], "qspace-cgan")], Protocol())
+    network, examples = method.network, SignalBatches(method, [stored(subjects[0], "qspace-cgan")], TrainingProtocol())
     arrays = next(examples.batches(np.random.default_rng(0), 1))
     batch, optimisers = network.place(arrays), network.optimisers(method.recipe)
     for group in optimisers[0].param_groups:

@@ -9,13 +9,13 @@ from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import read_image
 from kqfold.data.read import read_dense, read_scan
 from kqfold.errors import InputError
+from kqfold.preprocess.cohort_scan import CohortScan
 from kqfold.preprocess.pipeline import load_scan
 from kqfold.provenance import read_json
 from kqfold.report.reconstruct import find_crossing
 from kqfold.sphere import sh
 from kqfold.stages.preprocess import preprocess
-from kqfold.stages.survey import survey
-from kqfold.stages.surveyed import Surveyed
+from kqfold.stages.scan_qc import scan_qc
 
 DARK = np.s_[:, :, 4, 5]
 
@@ -123,8 +123,8 @@ def test_the_other_commands_go_through_it(planted, tmp_path, command):
 @pytest.mark.parametrize("factor", [1, 0.3])
 def test_later_jobs_get_what_the_survey_found(slab, tmp_path, factor):
     files, folder = slab.scaled(DARK, factor).write(), tmp_path / "survey"
-    survey(files, Reading(), folder)
-    stored, fresh = Surveyed(files, Reading(), folder).load(), load_scan(files)
+    scan_qc(files, Reading(), folder)
+    stored, fresh = CohortScan(files, Reading(), folder).load(), load_scan(files)
     assert (folder / "dwi.nii.gz").exists() == (factor != 1)
     assert stored.notes == fresh.notes
     np.testing.assert_array_equal(stored.scan.signal, fresh.scan.signal)

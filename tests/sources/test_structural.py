@@ -15,7 +15,7 @@ from kqfold.physics.simulator.structural import structural_images
 from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.sources.hcp_bucket import fetch_subject
 from kqfold.sources.hcp_layout import NAMES, Bucket
-from kqfold.tasks.upsample.structural import read_structural
+from kqfold.studies.upsample.structural import read_structural
 from kqfold.workflow.plan import Plan
 from kqfold.workflow.upsample import structural_files
 

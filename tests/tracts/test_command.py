@@ -11,8 +11,8 @@ from kqfold.data.files import Reading
 from kqfold.data.write import write_scan
 from kqfold.errors import InputError
 from kqfold.provenance import read_json
+from kqfold.stages.extract_tracts import extract_tracts
 from kqfold.stages.tracts import report_tracts
-from kqfold.stages.tracts_scan import extract_tracts
 from kqfold.tracts.profiles import Profiles
 from kqfold.tracts.settings import Atlas
 
@@ -76,5 +76,7 @@ def test_a_cohorts_report_leads_with_the_failure_and_names_the_stand_in(files, s
 
 
 def test_extraction_loads_no_heavy_library():
-    code = "import sys, kqfold.stages.tracts_scan; print(*{'torch', 'dipy', 'matplotlib', 'pooch'} & set(sys.modules))"
+    code = (
+        "import sys, kqfold.stages.extract_tracts; print(*{'torch', 'dipy', 'matplotlib', 'pooch'} & set(sys.modules))"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from kqfold.data.files import Reading, ScanFiles
-from kqfold.stages.tracts_scan import extract_tracts
+from kqfold.stages.extract_tracts import extract_tracts
 from kqfold.tracts.settings import Atlas
 
 COHORT = "cohorts: {sim: {source: simulated, subjects: %d, protocol: clinical, voxel: 4, disease: %s}}\n"

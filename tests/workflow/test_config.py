@@ -29,7 +29,7 @@ def read(tmp_path, text, encoding="utf-8"):
 
 @pytest.mark.parametrize("path", [ROOT / "config.yaml", *ROOT.glob("examples/*.yaml")], ids=lambda path: path.name)
 def test_shipped_configs_are_valid(path, monkeypatch):
-    monkeypatch.setattr("kqfold.tasks.upsample.protocol.find_spec", lambda name: True)  # as if it had every extra
+    monkeypatch.setattr("kqfold.studies.upsample.protocol.find_spec", lambda name: True)  # as if it had every extra
     config = read_config([path])
     assert config.studies or config.apply or config.pretrain
 

@@ -28,13 +28,13 @@ def in_scratch(tmp_path, monkeypatch):
 def fresh_digest(module):
     for function in (code.digest, code._source, code._read, code._is_local):
         function.cache_clear()
-    return code.digest(Path("script.py").absolute(), module)
+    return code.digest(module)
 
 
 @pytest.mark.parametrize(("changed", "counts"), [("blocks.py", True), ("lab/nets/parts.py", True), ("idle.py", False)])
 def test_the_digest_follows_a_methods_imports(changed, counts):
     Path("lab/nets").mkdir(parents=True)
-    for name in ("script.py", "blocks.py", "idle.py", "lab/__init__.py", "lab/nets/__init__.py", "lab/nets/parts.py"):
+    for name in ("blocks.py", "idle.py", "lab/__init__.py", "lab/nets/__init__.py", "lab/nets/parts.py"):
         Path(name).touch()
     Path("lab/nets/net.py").write_text("import blocks\nfrom .parts import WIDTH\n")
     before = fresh_digest("lab.nets.net")
@@ -51,7 +51,6 @@ def test_the_digest_follows_a_methods_imports(changed, counts):
     ],
 )
 def test_a_new_docstring_is_no_change_of_code(edited, counts):
-    Path("script.py").touch()
     Path("net.py").write_text("class Net:\n    pass\ndef f():\n    return 1\n")
     before = fresh_digest("net:Net")
     assert fresh_digest("net:Other") != before

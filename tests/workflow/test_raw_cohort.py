@@ -10,7 +10,7 @@ from kqfold.data.write import write_scan
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.provenance import read_json
-from kqfold.stages.survey import survey
+from kqfold.stages.scan_qc import scan_qc
 from kqfold.tables import read_table
 from kqfold.workflow.plan import Plan
 
@@ -64,5 +64,5 @@ def test_only_a_cohort_that_says_it_is_preprocessed_is_not_registered(table, sta
 def test_a_scan_too_short_to_denoise_is_set_aside_by_its_survey(tmp_path):
     grid, gradients = brain_grid(4, 3), make_gradients({0: 1, 1000: 8})
     files = write_scan(tmp_path / "short", simulate(grid, gradients, 0).dense, grid, gradients)
-    survey(files, Reading(), tmp_path / "survey", tolerant=True, steps=["denoise"])
+    scan_qc(files, Reading(), tmp_path / "survey", tolerant=True, steps=["denoise"])
     assert "short.nii.gz: Denoising needs 12 volumes" in read_json(tmp_path / "survey/survey.json")["Problem"]

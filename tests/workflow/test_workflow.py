@@ -113,7 +113,7 @@ def test_results(finished):
         ("lib/kqfold/methods/registry.py", '"csd": "csd:CSD",', '"csd": "csd:CSD", "new": "new:New",', {}, "summary"),
         ("lib/kqfold/layers/sphereconv.py", "DeepSphere's", "The", {}, "summary"),
         ("lib/kqfold/metrics/fod.py", "ERROR_CAP = 2.0", "ERROR_CAP = 3.0", {"evaluate_fod": 3}, "train_fod"),
-        ("lib/kqfold/report/templates/fod.html", "Lower is", "Less is", {"summarise_fod": 1}, "evaluate_fod"),
+        ("lib/kqfold/studies/fod/report.html", "Lower is", "Less is", {"summarise_fod": 1}, "evaluate_fod"),
     ],
 )
 def test_a_change_reruns_what_depends_on_it_and_nothing_else(finished, file, old, new, rerun, kept):

@@ -9,7 +9,7 @@ from kqfold.cli.options import Device, Out, Trusted, say, scan_command
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.trust import trust
-from kqfold.tasks.upsample.targets import DIRECTIONS, MAX_DIRECTIONS, Targets
+from kqfold.studies.upsample.targets import DIRECTIONS, MAX_DIRECTIONS, Targets
 
 
 @scan_command

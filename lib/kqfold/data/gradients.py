@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kqfold.files import whole
+from kqfold.files import atomic_path
 
 # Neighbouring b-values share a shell when closer than this. The first figure is MRtrix3's;
 # the second allows for jitter growing with b.
@@ -100,5 +100,5 @@ def write_mrtrix(gradients: Gradients, path: Path) -> None:
 
 
 def _write_rows(path: Path, rows: np.ndarray) -> None:
-    with whole(path) as temporary:
+    with atomic_path(path) as temporary:
         np.savetxt(temporary, rows + 0.0, fmt="%.10g")  # adding 0 turns -0 into 0

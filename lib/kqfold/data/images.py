@@ -21,7 +21,7 @@ from nibabel.wrapstruct import WrapStructError
 from kqfold.data.files import on_disk
 from kqfold.data.grid import Grid
 from kqfold.errors import InputError
-from kqfold.files import whole
+from kqfold.files import atomic_path
 
 # An HCP 7T scan has 6 million voxels and 0.9 billion values.
 MAX_VOXELS = 150_000_000
@@ -71,7 +71,7 @@ class Image:
             raise _damaged(self.path, error) from None
 
     def values(self, stored: np.ndarray) -> np.ndarray:
-        """Stored numbers as float32 intensities. Complex ones give their magnitude."""
+        """StoredScan numbers as float32 intensities. Complex ones give their magnitude."""
         with np.errstate(over="ignore", invalid="ignore"):
             if (self.proxy.slope, self.proxy.inter) != (1, 0):
                 stored = stored * np.float64(self.proxy.slope) + self.proxy.inter
@@ -189,7 +189,7 @@ def _write(path: Path, blocks: Iterable[np.ndarray], extra: tuple[int, ...], dty
     header.set_qform(grid.stored_affine, grid.space)
     if not np.allclose(header.get_qform(), grid.stored_affine, atol=1e-3):
         header["qform_code"] = 0  # a qform can't hold shear
-    with whole(path) as temporary, temporary.open("wb") as file:
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
         # With no name or time in the gzip header, equal images give equal files.
         packed = temporary.suffix.lower() == ".gz"
         with igzip.IGzipFile("", "wb", 1, file, mtime=0) if packed else nullcontext(file) as stream:

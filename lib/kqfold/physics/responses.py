@@ -12,7 +12,7 @@ import numpy as np
 from kqfold.data.gradients import same_shell
 from kqfold.data.scan import Scan
 from kqfold.errors import InputError
-from kqfold.files import whole_folder
+from kqfold.files import atomic_folder
 from kqfold.physics import mrtrix
 from kqfold.physics.unsupervised import fit_responses
 from kqfold.sphere import sh
@@ -58,7 +58,7 @@ class Responses:
     def write(self, folder: Path) -> None:
         """Write {wm,gm,csf}_response.txt; two-tissue responses have no GM file."""
         header = "" if np.isnan(self.shells).any() else "Shells: " + ",".join(f"{b:.10g}" for b in self.shells)
-        with whole_folder(folder) as scratch:
+        with atomic_folder(folder) as scratch:
             for tissue in TISSUES:
                 if (rows := getattr(self, tissue)) is not None:
                     np.savetxt(_file(scratch, tissue), rows, fmt="%.17g", header=header)

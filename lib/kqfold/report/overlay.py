@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 from scipy import ndimage
 
-from kqfold.files import whole
+from kqfold.files import atomic_path
 from kqfold.tracts.atlas import TractAtlas
 from kqfold.tracts.extract import Extraction
 from kqfold.tracts.settings import AREAS, POSITIONS
@@ -55,7 +55,7 @@ def write_overlay(path: Path, extraction: Extraction, atlas: TractAtlas) -> None
     pen.text((4, 3), "L")
     pen.text((_PIXELS - 14, 3), "R")
     pen.text((4, _PIXELS - 14), atlas.name)
-    with whole(path) as scratch:
+    with atomic_path(path) as scratch:
         picture.save(scratch, quality=85, subsampling=0)
 
 

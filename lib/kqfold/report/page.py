@@ -9,10 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from kqfold.files import write_text
+from kqfold.report.templates import TEMPLATE_FOLDERS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +31,7 @@ def _number(value: object, digits: int = 3) -> object:
 @cache
 def _templates() -> Environment:
     environment = Environment(
-        loader=PackageLoader("kqfold.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=FileSystemLoader(TEMPLATE_FOLDERS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["number"] = _number
     return environment
@@ -56,7 +57,7 @@ def image(figure: "Figure", description: str, kind: str = "png") -> Markup:
 
 
 def render(template: str, **values: object) -> Markup:
-    """Fill a template of report/templates."""
+    """Fill a template: a file of report/templates, or a study's own, such as `fod/report.html`."""
     return Markup(_templates().get_template(template).render(**values))
 
 

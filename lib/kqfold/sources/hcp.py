@@ -108,9 +108,9 @@ class HCPCohort(Cohort, Bucket):
         known: dict[str, Holding] = record.setdefault(self.address, {})
         new = [subject for subject in subjects if subject not in known]
         if new and not offline:
-            from kqfold.sources.hcp_bucket import survey  # boto3 is slow to import
+            from kqfold.sources.hcp_bucket import list_holdings  # boto3 is slow to import
 
-            known |= survey(self, new)
+            known |= list_holdings(self, new)
             self._with_some_whole({subject: known[subject] for subject in subjects})  # a wrong prefix isn't recorded
             write_json(folder / RECORD, record)
         holdings = {subject: known[subject] for subject in subjects if subject in known}

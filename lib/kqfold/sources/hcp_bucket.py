@@ -19,7 +19,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConfigParseError, ProfileNotFound
 
 from kqfold.errors import InputError
-from kqfold.files import whole
+from kqfold.files import atomic_path
 from kqfold.sources.hcp_layout import DIFFUSION, PLACES, Bucket, Holding, holding
 
 _KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
@@ -32,7 +32,7 @@ _CONNECTIONS = 16
 _ATTEMPTS = 5
 
 
-def survey(bucket: Bucket, subjects: list[str]) -> dict[str, Holding]:
+def list_holdings(bucket: Bucket, subjects: list[str]) -> dict[str, Holding]:
     """What the bucket holds of each subject. Raises if the keys could not download it."""
     with _connection(bucket) as s3:
 
@@ -64,7 +64,7 @@ def fetch_subject(bucket: Bucket, subject: str, **files: Path) -> None:
         for kind in (kind for kind in PLACES if kind in files):
             key = bucket.key(subject, kind)
             size = _size(s3, bucket, key)
-            with whole(files[kind]) as partial:
+            with atomic_path(files[kind]) as partial:
                 s3.download_file(bucket.bucket, key, str(partial), Config=transfer)
                 if (received := partial.stat().st_size) != size:
                     raise InputError(f"{key} has {size} bytes in the bucket, but {received} arrived. Run again.")

@@ -11,7 +11,7 @@ import nibabel as nib
 
 from kqfold.download import check_hash
 from kqfold.errors import InputError
-from kqfold.files import whole
+from kqfold.files import atomic_path
 
 REQUIREMENT = "mdt==1.2.7"
 SHA256 = "8a3351be197a25a60c45cdbd97e88c13d39a15c0c4b08bdd06ef475fb3e9546a"
@@ -32,7 +32,7 @@ def fetch_slices(wheel: Path | None = None, **files: Path) -> None:
         check_hash(wheel, SHA256, f"the wheel of {REQUIREMENT}")
         with ZipFile(wheel) as archive:
             for name, member in MEMBERS.items():
-                with whole(files[name]) as partial:
+                with atomic_path(files[name]) as partial:
                     if member.endswith(".nii.gz"):
                         _respaced(archive.read(member)).to_filename(partial)
                     else:

@@ -11,13 +11,13 @@ from kqfold.files import write_text
 from kqfold.methods.base import Method
 from kqfold.methods.registry import MethodSettings
 from kqfold.physics.responses import Responses
+from kqfold.preprocess.cohort_scan import QC_SIDECAR
 from kqfold.provenance import read_json
-from kqfold.stages.surveyed import SURVEY
 from kqfold.training.model import read_weights
 
 
 def check(
-    surveys: Mapping[str, Path],
+    qc_folders: Mapping[str, Path],
     alike: Mapping[str, Sequence[str]],
     methods: Sequence[tuple[str, str, MethodSettings]],
     models: Sequence[Path],
@@ -28,10 +28,10 @@ def check(
 ) -> None:
     """Raise one error that lists every problem.
 
-    `surveys` are by scan name. Problems of the scans in `may_fail` stop nothing: those are set aside. `alike`
+    `qc_folders` are by scan name. Problems of the scans in `may_fail` stop nothing: those are set aside. `alike`
     names the scans that must have the same shells under each config key, and `methods` are (study, task, settings).
     """
-    found = {name: read_json(surveys[name] / SURVEY) for name in sorted(set(surveys) - set(may_fail))}
+    found = {name: read_json(qc_folders[name] / QC_SIDECAR) for name in sorted(set(qc_folders) - set(may_fail))}
     problems = [f"{name}: {survey['Problem']}" for name, survey in found.items() if "Problem" in survey]
     for key, names in alike.items():
         shells = {name: np.array(found[name]["Shells"]) for name in names if "Shells" in found.get(name, {})}

@@ -8,11 +8,10 @@ from pathlib import Path
 import torch
 
 from kqfold import threads
+from kqfold.devices.measure import TOLERANCES, differences, epoch_seconds, waits
+from kqfold.devices.trials import Trials, networks
 from kqfold.errors import InputError
 from kqfold.methods.registry import MethodSettings, Size
-from kqfold.stages.undersample import shorten
-from kqfold.tasks.devices.measure import TOLERANCES, differences, epoch_seconds, waits
-from kqfold.tasks.devices.trials import Trials, networks
 from kqfold.training.network import find_device
 from kqfold.training.precision import has_bfloat16
 
@@ -44,7 +43,7 @@ def check_device(
     yield "Relative differences from the CPU's own kernels, and training time for one example:"
     yield _row("network", *TOLERANCES, "cpu, ms", *([f"{device}, ms", "waits"] if card else []))
     with tempfile.TemporaryDirectory() as folder:
-        trials = Trials(Path(folder), SLICES, shorten)
+        trials = Trials(Path(folder), SLICES)
         for task, name in chosen:
             own = MethodSettings(method=name, name=name, size=size)
             host, other = (trials.make(task, own.model_copy(update={"batch": BATCH}), on) for on in ("cpu", device))

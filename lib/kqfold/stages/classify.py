@@ -10,8 +10,8 @@ from kqfold.outputs import TRACT_FILES, OutputFolder
 from kqfold.provenance import write_sidecar
 from kqfold.sources.afq import Length
 from kqfold.stages.tracts import extract_tracts, report_tracts
-from kqfold.tasks.classify.extracted import Extraction, read_tracts
-from kqfold.tasks.classify.predict import NOTICE, TooLittle, check_tracts, load_model, predict
+from kqfold.studies.classify.extracted import ProfileSource, read_tracts
+from kqfold.studies.classify.predict import NOTICE, TooLittle, check_tracts, load_model, predict
 from kqfold.tracts.settings import TRACTS, Atlas
 from kqfold.training.model import read_part
 
@@ -51,9 +51,9 @@ def classify_scan(
     return prediction
 
 
-def classify_extracted(model: Path, scans: Extraction, outs: Sequence[str], device: str = "cpu") -> None:
+def classify_extracted(model: Path, scans: ProfileSource, outs: Sequence[Path]) -> None:
     """Write each scan's prediction. One that covers too little gets the reason and no score, and stops no other."""
-    classifier = load_model(model, device)
+    classifier = load_model(model)
     for scan, out in zip(scans.read(), outs, strict=True):
         if scan.length and "length" in classifier.facts:
             scan.length.check_against(read_part(model, "facts.length", Length, classifier.facts["length"]))
@@ -64,4 +64,4 @@ def classify_extracted(model: Path, scans: Extraction, outs: Sequence[str], devi
             prediction["Problem"] = str(error)
         prediction["warnings"] = [*scan.warnings, *prediction["warnings"]]
         summary = {key: prediction[key] for key in SUMMARY}
-        write_sidecar(Path(out), [model], {}, **prediction, Summary=summary, Notes=[*prediction["warnings"], NOTICE])
+        write_sidecar(out, [model], {}, **prediction, Summary=summary, Notes=[*prediction["warnings"], NOTICE])

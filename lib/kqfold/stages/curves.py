@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from kqfold.errors import InputError
-from kqfold.files import check_folder, whole
-from kqfold.report.curves import COLUMNS, draw_curves
+from kqfold.files import atomic_path, check_folder
+from kqfold.studies.curves import COLUMNS, draw_curves
+from kqfold.studies.runs import Run, read_runs
 from kqfold.tables import read_table
-from kqfold.tasks.trained import Run, read_runs
 
 FORMATS = (".png", ".svg", ".pdf")
 TITLE = "kqfold training curves"  # in a picture's metadata, as plain text in each format
@@ -37,5 +37,5 @@ def write_curves(study: Path, out: Path) -> None:
     panels = {title: runs for row in methods.values() for title, runs in row.items()}
     if not (figure := draw_curves(panels, len(models) if len(models) > 1 else COLUMNS)):
         raise InputError(f"{study} trained no network, so it has no curves.")
-    with whole(out) as scratch:
+    with atomic_path(out) as scratch:
         figure.savefig(scratch, dpi=100, metadata={"Title": TITLE})

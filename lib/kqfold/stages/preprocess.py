@@ -12,7 +12,7 @@ from kqfold.preprocess.storage import record, write_corrected
 from kqfold.provenance import write_sidecar
 from kqfold.report.page import write_page
 from kqfold.report.quality import quality_section, verdict_section
-from kqfold.stages.publish import as_derivatives
+from kqfold.stages.derivatives import as_derivatives
 
 ENDINGS = {
     "dwi.nii.gz": "dwi.nii.gz",

@@ -19,13 +19,13 @@ from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.physics.responses import Responses, estimate_responses
 from kqfold.physics.sampling import Sampling
 from kqfold.physics.typical import typical_for
+from kqfold.preprocess.cohort_scan import CohortScan, checked_scan, given_files
 from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
 from kqfold.report.reconstruct import write_report
 from kqfold.sphere import sh
+from kqfold.stages.derivatives import derivatives_or_problem
 from kqfold.stages.fod import fod_folder, write_tissues
-from kqfold.stages.publish import publish
-from kqfold.stages.surveyed import Surveyed, checked_scan, given_files
 
 ENDINGS = {
     "wm_fod.nii.gz": "label-WM_fod.nii.gz",
@@ -44,7 +44,7 @@ CHUNK = 2048  # voxels; the residuals of a whole HCP brain would take a gigabyte
 
 
 def reconstruct(
-    files: ScanFiles | Surveyed | Path | str,
+    files: ScanFiles | CohortScan | Path | str,
     out: Path | str,
     reading: Reading = DEFAULT_READING,
     model: Path | str = "kqnet",
@@ -130,9 +130,9 @@ def _misfit(short: ShortScan, estimate: Estimate) -> tuple[np.ndarray, np.ndarra
 
 
 def apply_fod(
-    scan: Surveyed, model: Path | str, responses: Path | Literal["typical"] | None, device: str, sidecar: Path
+    scan: CohortScan, model: Path | str, responses: Path | Literal["typical"] | None, device: str, sidecar: Path
 ) -> list[Path]:
     def write(folder: Path) -> None:
         reconstruct(scan, folder, scan.reading, model, responses, device, normalise=True)
 
-    return publish(scan, write, sidecar, ENDINGS)
+    return derivatives_or_problem(scan, write, sidecar, ENDINGS)

@@ -1,4 +1,4 @@
-"""Write one simulated subject."""
+"""Write one simulated subject's diffusion scan, and its T1- and T2-weighted images."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from kqfold.data.images import write_image, write_voxels
 from kqfold.data.read import read_header
 from kqfold.data.write import write_scan
 from kqfold.physics.simulator.anatomy import brain_grid
+from kqfold.physics.simulator.structural import structural_images
 from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.provenance import write_sidecar
 from kqfold.sources.simulated import SimulatedCohort, is_patient
@@ -27,3 +28,9 @@ def simulate_subject(
     fibres = anatomy.directions * anatomy.fractions[..., None]
     write_voxels(Path(f"{stem}_desc-true_peaks.nii.gz"), fibres.reshape(len(fibres), -1), anatomy.mask, grid)
     write_sidecar(Path(f"{stem}_dwi.json"), like[0].paths() if like else [], cohort, Simulated=True, AxonLoss=loss)
+
+
+def simulate_structural(cohort: SimulatedCohort, name: str, number: int, t1w: Path, t2w: Path) -> None:
+    grid = brain_grid(cohort.voxel, cohort.slices)
+    for path, image in zip((t1w, t2w), structural_images(grid, cohort.seed_of(name, number)), strict=True):
+        write_image(path, image, grid)

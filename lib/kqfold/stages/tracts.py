@@ -10,8 +10,8 @@ from kqfold.provenance import read_json
 from kqfold.report.page import write_page
 from kqfold.report.quality import quality_section, verdict_section
 from kqfold.report.tracts import tracts_section
+from kqfold.stages.extract_tracts import extract_tracts
 from kqfold.stages.scan_tables import protocols_of
-from kqfold.stages.tracts_scan import extract_tracts
 from kqfold.tracts.settings import Atlas
 
 
@@ -25,10 +25,10 @@ def tracts(files: ScanFiles, reading: Reading, atlas: Atlas, out: Path) -> tuple
 
 
 def report_tracts(
-    folders: Mapping[str, Path], path: Path, title: str, surveys: Mapping[str, Path] | None = None
+    folders: Mapping[str, Path], path: Path, title: str, qc_folders: Mapping[str, Path] | None = None
 ) -> None:
-    """Write one page on the scans that `extract_tracts` left in `folders`, by name. A cohort's have `surveys`."""
-    sections = [tracts_section(folders, protocols=protocols_of(surveys or {}))] if folders else []
+    """Write one page on the scans that `extract_tracts` left in `folders`, by name. A cohort's have `qc_folders`."""
+    sections = [tracts_section(folders, protocols=protocols_of(qc_folders or {}))] if folders else []
     if len(folders) == 1 and "Findings" in (sidecar := read_json(next(iter(folders.values())) / "tensors.json")):
         quality = Quality.from_record(sidecar)
         sections = [verdict_section(quality), *sections, *([quality_section(quality)] if quality.findings else [])]

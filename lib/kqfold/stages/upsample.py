@@ -15,11 +15,11 @@ from kqfold.errors import InputError, about
 from kqfold.methods.registry import MethodSettings
 from kqfold.methods.upsample.base import Upsampler
 from kqfold.outputs import OutputFolder
+from kqfold.preprocess.cohort_scan import CohortScan, checked_scan, given_files
 from kqfold.preprocess.storage import record
 from kqfold.provenance import write_sidecar
-from kqfold.stages.publish import publish
-from kqfold.stages.surveyed import Surveyed, checked_scan, given_files
-from kqfold.tasks.upsample.targets import DIRECTIONS, MAX_TARGETS, Targets, fill_shells, joined, unmeasured
+from kqfold.stages.derivatives import derivatives_or_problem
+from kqfold.studies.upsample.targets import DIRECTIONS, MAX_TARGETS, Targets, fill_shells, joined, unmeasured
 
 OUTPUTS = ("dwi.nii.gz", "dwi.bval", "dwi.bvec", "dwi.json")
 ENDINGS = {name: f"desc-upsampled_{name}" for name in OUTPUTS} | {"mask.nii.gz": "desc-brain_mask.nii.gz"}
@@ -32,7 +32,7 @@ NO_SIGNAL = {
 
 
 def upsample(
-    files: ScanFiles | Surveyed,
+    files: ScanFiles | CohortScan,
     out: Path,
     model: Path | None,
     targets: Targets,
@@ -58,7 +58,7 @@ def upsample(
     scan = checked.scan
     wanted, notes = _wanted(files, targets, reading, scan.grid, scan.gradients)
     if structural:
-        from kqfold.tasks.upsample.structural import read_structural  # it is slow to import
+        from kqfold.studies.upsample.structural import read_structural  # it is slow to import
 
         scan = StructuralScan.beside(scan, read_structural(structural, scan.mask, scan.grid))
     with about(files.dwi):
@@ -91,12 +91,12 @@ def upsample(
 
 
 def apply_upsample(
-    scan: Surveyed, model: Path, targets: Targets, structural: StructuralFiles | None, device: str, sidecar: Path
+    scan: CohortScan, model: Path, targets: Targets, structural: StructuralFiles | None, device: str, sidecar: Path
 ) -> list[Path]:
     def write(folder: Path) -> None:
         upsample(scan, folder, model, targets, scan.reading, device, structural)
 
-    return publish(scan, write, sidecar, ENDINGS)
+    return derivatives_or_problem(scan, write, sidecar, ENDINGS)
 
 
 def _wanted(

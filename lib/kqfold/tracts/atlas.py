@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from kqfold.files import whole
+from kqfold.files import atomic_path
 from kqfold.tracts.registration import FINEST_SPACING
 from kqfold.tracts.settings import POSITIONS
 from kqfold.tracts.volumes import Floats, Volume
@@ -49,7 +49,7 @@ class TractAtlas:
 
     def write(self, path: Path) -> None:
         """Save as one .npz file."""
-        with whole(path) as scratch, scratch.open("wb") as file:
+        with atomic_path(path) as scratch, scratch.open("wb") as file:
             np.savez(
                 file,
                 name=self.name,

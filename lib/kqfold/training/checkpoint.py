@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.optim import Optimizer
 
-from kqfold.files import whole
+from kqfold.files import atomic_path
 from kqfold.training.network import Network
 
 Weights = dict[str, Tensor]
@@ -32,7 +32,7 @@ class Checkpoint:
             for group, values in groups.items()
             for name, value in values.items()
         }
-        with whole(self.path) as scratch:  # save_file's error for a full disk is no OSError
+        with atomic_path(self.path) as scratch:  # save_file's error for a full disk is no OSError
             scratch.write_bytes(save(tensors, {"key": self.key, "history": json.dumps(history)}))
 
     def restore(self, network: Network, optimisers: list[Optimizer]) -> tuple[Weights, list[Any]]:

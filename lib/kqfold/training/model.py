@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from kqfold.errors import InputError
-from kqfold.files import whole_folder
+from kqfold.files import atomic_folder
 from kqfold.provenance import write_json
 
 FORMAT = 1
@@ -33,7 +33,7 @@ class _Entries(dict[str, Any]):
 
 
 def write_model(folder: Path, description: Mapping[str, object], weights: Mapping[str, np.ndarray]) -> None:
-    with whole_folder(folder) as scratch:
+    with atomic_folder(folder) as scratch:
         # save_file would make it readable by its owner alone.
         (scratch / WEIGHTS).write_bytes(save({name: np.asarray(array, order="C") for name, array in weights.items()}))
         write_json(scratch / DESCRIPTION, {"format": FORMAT, **description})

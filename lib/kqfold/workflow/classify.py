@@ -5,8 +5,8 @@ from typing import Any
 
 from kqfold.errors import InputError
 from kqfold.methods.registry import MethodSettings
-from kqfold.tasks.classify.labels import find_tracts, read_labels
-from kqfold.tasks.classify.settings import COVARIATES, ClassifyStudy
+from kqfold.studies.classify.labels import find_tracts, read_labels
+from kqfold.studies.classify.settings import COVARIATES, ClassifyStudy
 from kqfold.tracts.settings import TRACTS, Atlas
 from kqfold.training.model import read_description, read_part
 from kqfold.workflow.plan import Plan

@@ -7,30 +7,31 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from kqfold.report.templates import TEMPLATE_FOLDERS
+
 PACKAGE = Path(__file__).parents[1]
-TEMPLATES = PACKAGE / "report" / "templates"
 REGISTRY = PACKAGE / "methods" / "registry.py"
-# They list every method. What they say of one reaches its jobs as their arguments and as `methods`, below.
+# They list every method. What they say of one reaches its jobs as their arguments and among `names`, below.
 TABLES_OF_METHODS = {"METHODS", "CLASSICAL", "UNTRAINED", "EXTRAS"}
 
 
 @cache
-def digest(script: Path, *methods: str) -> str:
-    """Follows imports from the script and from `methods`, each a `module:Class`.
+def digest(*names: str) -> str:
+    """Follows imports from the modules of a stage and its method, each named as `module:name`.
 
     It follows them into kqfold, the methods' packages, and whatever lies in the folder of the run. Comments,
     docstrings, layout and the registering of other methods do not count.
     """
-    modules = [method.partition(":")[0] for method in methods]
+    modules = [name.partition(":")[0] for name in names]
     own = frozenset({"kqfold", *(module.partition(".")[0] for module in modules)})
-    waiting = [script, *filter(None, map(_source, modules))]
+    waiting = list(filter(None, map(_source, modules)))
     found: dict[Path, str] = {}
     while waiting:
         if (path := waiting.pop()) not in found:
             found[path], imports = _read(path)
             followed = [name for name in imports if (top := name.partition(".")[0]) in own or _is_local(top)]
             waiting += filter(None, map(_source, followed))
-    return hashlib.sha256("".join([*methods, *sorted(found.values())]).encode()).hexdigest()[:16]
+    return hashlib.sha256("".join([*names, *sorted(found.values())]).encode()).hexdigest()[:16]
 
 
 @cache
@@ -70,8 +71,8 @@ def _read(path: Path) -> tuple[str, frozenset[str]]:
         elif isinstance(node, ast.ImportFrom):
             base = ".".join(filter(None, [_package(path.parents[node.level - 1]) if node.level else None, node.module]))
             imports.update([base, *(f"{base}.{alias.name}" for alias in node.names)])
-        elif isinstance(node, ast.Constant) and node.value in _template_names():
-            templates |= {TEMPLATES / str(node.value), TEMPLATES / "parts.html"}
+        elif isinstance(node, ast.Constant) and node.value in _templates():
+            templates |= {_templates()[str(node.value)], _templates()["parts.html"]}
     content = ast.dump(tree).encode() + b"".join(template.read_bytes() for template in sorted(templates))
     return hashlib.sha256(content).hexdigest(), frozenset(imports)
 
@@ -86,5 +87,5 @@ def _counts(statement: ast.stmt, path: Path) -> bool:
 
 
 @cache
-def _template_names() -> frozenset[str]:
-    return frozenset(path.name for path in TEMPLATES.iterdir())
+def _templates() -> dict[str, Path]:
+    return {str(path.relative_to(folder)): path for folder in TEMPLATE_FOLDERS for path in folder.rglob("*.html")}

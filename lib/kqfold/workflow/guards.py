@@ -2,11 +2,10 @@
 
 from kqfold.errors import InputError
 from kqfold.methods.trust import check_trusted
-from kqfold.tasks.scores import COLUMNS
+from kqfold.studies.scores import COLUMNS
 from kqfold.workflow.folders import RESULTS
-from kqfold.workflow.leakage import check_copies
+from kqfold.workflow.leakage import check_copies, check_starts
 from kqfold.workflow.plan import Plan
-from kqfold.workflow.starts import check_starts
 
 # Another analysis could well have left these names. Each of kqfold's own holds its mark within the first bytes.
 _MARKS = {"report.html": "<title>kqfold report</title>", "metrics.tsv": "\t".join(COLUMNS)}

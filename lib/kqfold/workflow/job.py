@@ -1,6 +1,8 @@
-"""What every script does around its stage: limit threads, keep a log and a record, and show a user's error plainly."""
+"""What every job does around its stage: limit threads, keep a log and a record, and show a user's error plainly."""
 
 import hashlib
+import inspect
+import pkgutil
 import sys
 import traceback
 from collections.abc import Callable
@@ -34,15 +36,30 @@ class _Tee:
             stream.flush()
 
 
+def run_stage(job: Any) -> None:
+    """Run the function that a rule's `stage(...)` names. It gets `device` and `checkpoint` if it has those parameters.
+
+    The device is no parameter of the rule, so that moving between CPU and GPU reruns nothing.
+    """
+    stage = pkgutil.resolve_name(job.params.function)
+    wanted = inspect.signature(stage).parameters.keys() - job.params.args.keys()
+    device = {"device": job.config["device"]} if "device" in wanted else {}
+    run(job, stage, **device, **({"checkpoint": _checkpoint(job)} if "checkpoint" in wanted else {}))
+
+
 def run(job: Any, stage: Callable[..., object], **more: object) -> None:
     """Call a stage with the rule's `args` parameter, its named outputs as paths, and `more`.
 
-    An output whose name ends in `_too` is one that the stage writes beside the others without being told where.
+    The output named `side_outputs` lists files that the stage writes beside the others without being told where.
     A stage that writes files which its rule can't declare returns a list of them.
     """
     threads.limit(job.threads)
     trust(job.config["trust"], Path.cwd())
-    outputs = {name: Path(path) for name, path in job.output.items() if not name.endswith("_too")}
+    outputs = {
+        name: list(map(Path, paths)) if isinstance(paths, list) else Path(paths)
+        for name, paths in job.output.items()
+        if name != "side_outputs"
+    }
     with Path(job.log[0]).open("w", encoding="utf-8") as log:
         try:
             with explain_full_disk(), redirect_stdout(log), redirect_stderr(_Tee(log, sys.stderr)):
@@ -75,12 +92,7 @@ def _inputs(job: Any) -> list[str]:
     return [str(path) for path in job.input if path != records.OUT_OF_DATE]
 
 
-def device(job: Any) -> str:
-    """It is no parameter of any rule, so that moving between CPU and GPU reruns nothing."""
-    return str(job.config.get("device", "cpu"))
-
-
-def checkpoint(job: Any) -> tuple[Path, str]:
+def _checkpoint(job: Any) -> tuple[Path, str]:
     """A training's checkpoint file, and a key that changes with its settings, code and inputs."""
     inputs = _inputs(job)
     stamps = [(path, Path(path).stat().st_mtime_ns) for path in inputs if not is_compared_by_content(path)]

@@ -10,12 +10,12 @@ from kqfold.data.files import ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.registry import UNTRAINED, Extra, locate
 from kqfold.methods.stored import read_architecture
+from kqfold.preprocess.cohort_scan import AS_WRITTEN, QC_SIDECAR, CohortScan
 from kqfold.provenance import read_json
 from kqfold.sources.base import Entry, FaultyScans
-from kqfold.stages.surveyed import AS_WRITTEN, SURVEY, Surveyed
+from kqfold.studies.people import People
+from kqfold.studies.settings import Part, SplitStudy
 from kqfold.tables import some
-from kqfold.tasks.base import Part, SplitStudy
-from kqfold.tasks.people import People
 from kqfold.workflow.contents import files_of
 from kqfold.workflow.folders import RESULTS, is_result
 from kqfold.workflow.needs import paths_in
@@ -87,13 +87,13 @@ class Plan:
         """The cohort's scans, less those that are not images."""
         return [scan for scan, entry in self.scans[cohort].items() if entry.files]
 
-    def raw(self, cohort: str, scan: str) -> Surveyed:
+    def raw(self, cohort: str, scan: str) -> CohortScan:
         """A scan as its source gives it."""
         files = self.scans[cohort][scan].files
         assert files is not None
-        return Surveyed(files, self.readings[cohort][scan], RESULTS / "work" / "surveys" / cohort / scan)
+        return CohortScan(files, self.readings[cohort][scan], RESULTS / "work" / "surveys" / cohort / scan)
 
-    def surveyed(self, cohort: str, scan: str) -> Surveyed:
+    def cohort_scan(self, cohort: str, scan: str) -> CohortScan:
         """A scan as studies take it: preprocessed, if its cohort says so."""
         raw = self.raw(cohort, scan)
         if not self.config.cohorts[cohort].preprocess:
@@ -101,7 +101,7 @@ class Plan:
         stem = f"{RESULTS}/cohorts/{cohort}/{scan}{PREPROCESSED}_dwi"
         mask = Path(f"{stem}_mask.nii.gz") if raw.files.mask else None
         files = ScanFiles(dwi=Path(f"{stem}.nii.gz"), bval=Path(f"{stem}.bval"), bvec=Path(f"{stem}.bvec"), mask=mask)
-        return Surveyed(files, AS_WRITTEN, Path(f"{raw.folder}{PREPROCESSED}"))
+        return CohortScan(files, AS_WRITTEN, Path(f"{raw.folder}{PREPROCESSED}"))
 
     def is_studied(self, cohort: str) -> bool:
         """A study needs every scan of its cohorts. In any other cohort, a bad scan is set aside."""
@@ -109,7 +109,7 @@ class Plan:
 
     def is_refused(self, cohort: str, scan: str) -> bool:
         """Whether the listing found a problem with the scan, or its survey, as that now is."""
-        survey = self.raw(cohort, scan).folder / SURVEY
+        survey = self.raw(cohort, scan).folder / QC_SIDECAR
         return bool(self.scans[cohort][scan].problem) or (survey.exists() and "Problem" in read_json(survey))
 
     def members(self, study: str, *parts: Part) -> list[Member]:
@@ -204,7 +204,7 @@ class Plan:
         task, settings = read_architecture(Path(model))
         return Applied(task, settings.method, Path(model), settings.extra)
 
-    def _lender(self, cohort: str) -> Surveyed:
+    def _lender(self, cohort: str) -> CohortScan:
         """The scan whose gradient table a simulated cohort takes."""
         like = getattr(self.config.cohorts[cohort], "like", "")
         if not (scans := self.images(like)):

@@ -3,7 +3,7 @@
 from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.sources.subjects import Problems
-from kqfold.tasks.upsample.settings import UpsampleStudy
+from kqfold.studies.upsample.settings import UpsampleStudy
 from kqfold.workflow.plan import Member, Plan, scan_name
 
 

@@ -12,7 +12,7 @@ from kqfold.data.scan import Scan
 from kqfold.data.structural import StructuralScan
 from kqfold.errors import InputError
 from kqfold.methods.upsample.base import Upsampler, shell_ratio
-from kqfold.methods.upsample.patches import Box, Layout, Normalisation, Patch, bounds, sample, tiles, windows
+from kqfold.methods.upsample.patches import Box, Layout, Normalisation, VolumePatch, bounds, sample, tiles, windows
 from kqfold.settings import Settings
 from kqfold.training.network import Network
 
@@ -47,7 +47,7 @@ class LearnedUpsampler(Upsampler):
     halo: int  # voxels of context on each side of a prediction; 0 predicts in patches shaped as in training
     example_targets: ClassVar[int] = 10  # in one training example
 
-    def arrays(self, patch: Patch) -> dict[str, np.ndarray]:
+    def arrays(self, patch: VolumePatch) -> dict[str, np.ndarray]:
         """What the network reads of one patch."""
         raise NotImplementedError
 

@@ -38,7 +38,7 @@ def sample(signal: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Patch:
+class VolumePatch:
     """One shell's measurements in a box, in the scan's unit of intensity, and what is wanted there."""
 
     b0: np.ndarray  # (X, Y, Z), zero outside the mask
@@ -81,13 +81,13 @@ class Layout:
 
     def patch(
         self, measured: np.ndarray, box: Box, table: Gradients, targets: Gradients, structural: np.ndarray | None = None
-    ) -> Patch:
+    ) -> VolumePatch:
         """The patch of scaled volumes (N, X, Y, Z) that were cut from `box`: some of b=0, the rest of one shell.
 
         `structural` is that of the whole scan, (V, 2).
         """
         axes = [(np.arange(n, dtype=np.float32)[part] + 0.5) / n for n, part in zip(self.rows.shape, box, strict=True)]
-        return Patch(
+        return VolumePatch(
             b0=measured[table.b0].mean(axis=0),
             signal=measured[~table.b0],
             mask=self.rows[box] >= 0,

@@ -12,7 +12,7 @@ from kqfold.methods.registry import Size
 from kqfold.methods.upsample.backbone import SIZES, Backbone, Geometry
 from kqfold.methods.upsample.classical import change_shell, interpolate, interpolation_matrix
 from kqfold.methods.upsample.learned import LearnedUpsampler
-from kqfold.methods.upsample.patches import Patch
+from kqfold.methods.upsample.patches import VolumePatch
 from kqfold.training.network import Batch, Network
 from kqfold.training.recipe import Recipe
 
@@ -72,7 +72,7 @@ class PCCNN(LearnedUpsampler):
         values = self.network.backbone.width * max(inputs, min(targets, self.network.group))
         return max(round((TILE_VALUES / values) ** (1 / 3)) - 2 * self.halo, 2 * self.halo)
 
-    def arrays(self, patch: Patch) -> dict[str, np.ndarray]:
+    def arrays(self, patch: VolumePatch) -> dict[str, np.ndarray]:
         matrix = interpolation_matrix(patch.inputs.directions, patch.targets.directions)
         arrays = {
             "input_directions": patch.inputs.directions,
@@ -96,13 +96,13 @@ class PCCNN(LearnedUpsampler):
         pairs = backbone.embedding.pairs(inputs, target, centre=torch.full((1, 3), 0.5), connected=torch.ones(1, 3))
         return backbone.bridge.pointwise.hypernetwork(pairs.coordinates)[0, 0].numpy()
 
-    def _published(self, patch: Patch) -> dict[str, np.ndarray]:
+    def _published(self, patch: VolumePatch) -> dict[str, np.ndarray]:
         """Each shell scaled to about -1 to 1, and a loss over the whole patch."""
         ratio = self.experience.normalisation.ratio(patch.inputs.shells[1], patch.targets.shells[1])
         half = np.full((1, 1, 1, 1), ratio / 2)
         return {"features": 2 * patch.signal[None] - 1, "offset": half, "gain": half, "weight": np.ones_like(patch.b0)}
 
-    def _mended(self, patch: Patch, matrix: np.ndarray) -> dict[str, np.ndarray]:
+    def _mended(self, patch: VolumePatch, matrix: np.ndarray) -> dict[str, np.ndarray]:
         """Ratios of about unit size in, and a correction to SH interpolation out."""
         signal = patch.signal.clip(min=0)
         mean = signal.mean(axis=0) + DIM

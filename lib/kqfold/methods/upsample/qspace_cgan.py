@@ -13,7 +13,7 @@ from torch.nn import functional
 from kqfold.methods.base import check_widths
 from kqfold.methods.registry import Size
 from kqfold.methods.upsample.learned import LearnedUpsampler, conditions
-from kqfold.methods.upsample.patches import Patch
+from kqfold.methods.upsample.patches import VolumePatch
 from kqfold.training.network import Batch, Network
 from kqfold.training.precision import mixed_precision
 from kqfold.training.recipe import Recipe
@@ -197,7 +197,7 @@ class QSpaceCGAN(LearnedUpsampler):
     def window(self, extent: np.ndarray, side: int) -> np.ndarray:
         return np.array([*extent[:2], 1])
 
-    def arrays(self, patch: Patch) -> dict[str, np.ndarray]:
+    def arrays(self, patch: VolumePatch) -> dict[str, np.ndarray]:
         assert patch.structural is not None
         # The scan's unit of intensity comes from its weighted volumes, and cancels here.
         level = max(patch.b0.sum() / max(patch.mask.sum(), 1), 1e-12)

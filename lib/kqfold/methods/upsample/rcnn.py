@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from kqfold.data.gradients import Gradients
 from kqfold.methods.registry import Size
 from kqfold.methods.upsample.learned import LearnedUpsampler, conditions
-from kqfold.methods.upsample.patches import Patch
+from kqfold.methods.upsample.patches import VolumePatch
 from kqfold.training.network import Batch, Network
 from kqfold.training.precision import mixed_precision
 from kqfold.training.recipe import Recipe
@@ -132,7 +132,7 @@ class RCNN(LearnedUpsampler):
         super().__init__(size)
         self.network = Autoencoder(SIZES[size])
 
-    def arrays(self, patch: Patch) -> dict[str, np.ndarray]:
+    def arrays(self, patch: VolumePatch) -> dict[str, np.ndarray]:
         ratio = self.experience.normalisation.ratio(patch.inputs.shells[1], patch.targets.shells[1])
         return {
             "signal": patch.signal.astype(np.float32),

@@ -1,0 +1,46 @@
+"""A scan that has been surveyed, as later stages take it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kqfold.data.files import Reading, ScanFiles
+from kqfold.provenance import read_json
+
+if TYPE_CHECKING:
+    from kqfold.preprocess.pipeline import CheckedScan
+
+MASK, QC_SIDECAR, LOST = "mask.nii.gz", "survey.json", "dwi_lost.nii.gz"
+CORRECTED = "dwi"  # the stem of the corrected copy, which a survey keeps only of a scan that it has changed
+AS_WRITTEN = Reading(gradient_axes="x,y,z", b0_threshold=0)  # for kqfold's own tables, to which all has been applied
+
+
+@dataclass(frozen=True)
+class CohortScan:
+    files: ScanFiles  # preprocessed, if the cohort asks for that. The mask is the user's own, if any.
+    reading: Reading
+    folder: Path  # the survey's: MASK, QC_SIDECAR, the whole-brain responses, and perhaps CORRECTED and LOST
+
+    def corrected(self) -> tuple[ScanFiles, Reading]:
+        """Where the scan lies as the quality step left it, with the survey's mask, and how to read it."""
+        if (dwi := self.folder / f"{CORRECTED}.nii.gz").exists():
+            return ScanFiles(dwi=dwi, mask=self.folder / MASK), AS_WRITTEN
+        return self.files.model_copy(update={"mask": self.folder / MASK}), self.reading
+
+    def load(self) -> "CheckedScan":
+        from kqfold.preprocess.storage import read_checked  # the Snakefile imports this module
+
+        return read_checked(
+            *self.corrected(), read_json(self.folder / QC_SIDECAR), self.folder / LOST, self.files.paths()
+        )
+
+
+def checked_scan(files: ScanFiles | CohortScan, reading: Reading) -> "CheckedScan":
+    """A command's scan goes through the quality step, and a rule's has been."""
+    from kqfold.preprocess.pipeline import load_scan
+
+    return files.load() if isinstance(files, CohortScan) else load_scan(files, reading)
+
+
+def given_files(files: ScanFiles | CohortScan) -> ScanFiles:
+    return files.files if isinstance(files, CohortScan) else files

@@ -1,0 +1,133 @@
+"""The tables and the page that sum up a run."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from markupsafe import Markup
+
+from kqfold.provenance import write_json
+from kqfold.report.page import render, write_page
+from kqfold.stages.scan_tables import DONE, Rows, scan_rows
+from kqfold.studies.scores import COLUMNS, POOLED
+from kqfold.tables import read_table, some, write_table
+
+Protocols = Mapping[tuple[str, str], str | None]  # by cohort and scan
+SET_ASIDE_COLUMNS = ("cohort", "scan", "application", "reason")
+
+
+def summarise_run(
+    studies: Mapping[str, Mapping[str, Any]],
+    cohorts: Mapping[str, Mapping[str, Any]],
+    applications: Mapping[str, Mapping[str, Any]],
+    datasets: Mapping[str, Mapping[str, str]],
+    metrics: Path,
+    set_aside: Path,
+    page: Path,
+    leaks: Iterable[str] = (),
+) -> list[Path]:
+    """Join the studies' tables and sections, and mark `datasets`, given with their links, as BIDS derivatives.
+
+    A study has its `metrics`, `section`, `cohorts` and `scored` (see `_with_protocols`). A cohort has `simulated`,
+    `notes` and `qc_folders`. An application has its `cohort` and `sidecars`.
+    """
+    quality = {name: scan_rows(cohort["qc_folders"]) for name, cohort in cohorts.items()}
+    applied = {
+        name: scan_rows(cohorts[each["cohort"]]["qc_folders"], each["sidecars"]) for name, each in applications.items()
+    }
+    protocols = {(name, row["scan"]): row["protocol"] for name, rows in quality.items() for row in rows}
+    scores = [row for study in studies.values() for row in _with_protocols(study, protocols)]
+    write_table(metrics, scores, (*COLUMNS, "protocol"))
+    left_out = _set_aside(quality, applied, applications)
+    write_table(set_aside, left_out, SET_ASIDE_COLUMNS)
+
+    mixed = [
+        *(
+            _mixed(f"studies.{name}", (row for cohort in study["cohorts"] for row in quality[cohort]), _POOLS)
+            for name, study in studies.items()
+        ),
+        *(_mixed(f"apply.{name}", rows, _COMPARE) for name, rows in applied.items()),
+    ]
+    warnings = list(filter(None, [*leaks, *mixed, *(_doubtful(name, rows) for name, rows in quality.items())]))
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    heading = render("findings.html", set_aside=left_out, warnings=warnings)
+    overview = render(
+        "overview.html",
+        cohorts=[{**cohort, "name": name, "rows": quality[name]} for name, cohort in cohorts.items()],
+        applications={name: _by_protocol(rows) for name, rows in applied.items()},
+        version=version("kqfold"),
+    )
+    sections = [Markup(study["section"].read_text(encoding="utf-8")) for study in studies.values()]
+    write_page(page, "kqfold report", [heading, *sections, overview])
+    return [_describe(Path(folder), links) for folder, links in datasets.items()]
+
+
+_POOLS = "Its models and pooled scores mix them. To keep them apart, make a cohort of each."
+_COMPARE = "Their numbers differ for that reason alone: compare scans within one protocol, or adjust for the column."
+
+
+def _mixed(key: str, rows: Iterable[Mapping[str, Any]], advice: str) -> str | None:
+    counts = Counter(row["protocol"] for row in rows if row["protocol"] and row["status"] == DONE)
+    listed = " | ".join(f"{count} scan(s) of {protocol}" for protocol, count in sorted(counts.items()))
+    return f"{key} has {len(counts)} protocols ({listed}). {advice}" if len(counts) > 1 else None
+
+
+def _doubtful(cohort: str, rows: Rows) -> str | None:
+    scans = [row["scan"] for row in rows if row.get("verdict") == "doubtful"]
+    where = f"The notes in cohorts/{cohort}/qc.tsv say why."
+    return f"cohorts.{cohort} has {len(scans)} scan(s) of doubtful quality: {some(scans)}. {where}" if scans else None
+
+
+def _by_protocol(rows: Rows) -> dict[str | None, Rows]:
+    """Those that are done. The others head the page."""
+    groups: dict[str | None, Rows] = {}
+    for row in rows:
+        if row["status"] == DONE:
+            shown = {key: value for key, value in row.items() if key not in ("status", "protocol", "reason")}
+            groups.setdefault(row["protocol"], []).append(shown)
+    return groups
+
+
+def _with_protocols(study: Mapping[str, Any], protocols: Protocols) -> Iterator[dict[str, Any]]:
+    """A study's scores, each with the protocols of the scans behind it.
+
+    `scored` lists each scan as (cohort, scan, subject), under the first word of its conditions or else under "".
+    """
+    behind: dict[tuple[str, str], set[str | None]] = {}
+    for word, scans in study["scored"].items():
+        for cohort, scan, subject in scans:
+            for name in (scan, subject, POOLED):
+                behind.setdefault((word, name), set()).add(protocols.get((cohort, scan)))
+    for row in read_table(study["metrics"]):
+        word = row["condition"].partition("/")[0]
+        found = behind.get((word if word in study["scored"] else "", row.get("subject", "")), ())
+        yield row | {"protocol": " | ".join(sorted(filter(None, found))) or None}
+
+
+def _set_aside(
+    quality: Mapping[str, Rows], applied: Mapping[str, Rows], applications: Mapping[str, Mapping[str, Any]]
+) -> Rows:
+    """A scan that could not be read is listed once, and one that a model refused once for each such model."""
+    unread = {(name, row["scan"]): row["reason"] for name, rows in quality.items() for row in rows if row["reason"]}
+    listed: list[tuple[str | None, ...]] = [(*scan, None, reason) for scan, reason in unread.items()]
+    for name, rows in applied.items():
+        cohort = applications[name]["cohort"]
+        refused = (row for row in rows if row["reason"] and (cohort, row["scan"]) not in unread)
+        listed += [(cohort, row["scan"], name, row["reason"]) for row in refused]
+    return [dict(zip(SET_ASIDE_COLUMNS, row, strict=True)) for row in listed]
+
+
+def _describe(folder: Path, links: Mapping[str, str]) -> Path:
+    description = {
+        "Name": folder.name,
+        "BIDSVersion": "1.10.0",
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "kqfold", "Version": version("kqfold")}],
+        "DatasetLinks": links,
+    }
+    write_json(path := folder / "dataset_description.json", description)
+    return path

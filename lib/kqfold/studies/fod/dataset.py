@@ -1,0 +1,66 @@
+"""What an FOD study stores of each full scan: a slab of its slices, and the target that is fitted to them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kqfold.data.gradients import Gradients
+from kqfold.data.grid import Grid
+from kqfold.data.scan import Scan
+from kqfold.files import read_arrays, write_arrays
+from kqfold.methods.fod.patch import Patch
+
+
+@dataclass(frozen=True, eq=False)
+class Slab:
+    dense: np.ndarray  # (X, Y, Z, N) whole slices, outside the brain too
+    mask: np.ndarray
+    mask_is_given: bool  # else it was made from the full scan, and no method may see it
+    grid: Grid
+    gradients: Gradients
+    axis: int
+    scored: range  # slices
+    centre: tuple[int, ...]  # the patch's
+
+    @property
+    def scan(self) -> Scan:
+        return Scan.of(self.dense, self.mask, self.grid, self.gradients)
+
+    @property
+    def patch(self) -> Patch:
+        return Patch.around(self.centre, self.mask.shape, self.axis)
+
+    def write(self, folder: Path) -> None:
+        layout = [self.mask_is_given, self.axis, self.scored.start, self.scored.stop, *self.centre]
+        table = np.column_stack([self.gradients.directions, self.gradients.bvals])
+        write_arrays(
+            folder, dense=self.dense, mask=self.mask, affine=self.grid.affine, table=table, layout=np.array(layout)
+        )
+
+    @classmethod
+    def read(cls, folder: Path) -> "Slab":
+        arrays = read_arrays(folder)
+        given, axis, start, stop, *centre = arrays["layout"].tolist()
+        mask, table = np.array(arrays["mask"]), arrays["table"]
+        grid, gradients = Grid.of(mask.shape, arrays["affine"]), Gradients.of(table[:, 3], table[:, :3])
+        return cls(arrays["dense"], mask, bool(given), grid, gradients, axis, range(start, stop), tuple(centre))
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    tissues: np.ndarray  # (X, Y, Z, 47) normalised MSMT-CSD
+    fa: np.ndarray  # (X, Y, Z)
+    scored: np.ndarray  # (X, Y, Z) bool: the brain voxels that are trained on and scored
+    centre: np.ndarray  # (3,) the voxel at the middle of the centrum semiovale's patch
+
+    def cut(self, patch: Patch) -> dict[str, np.ndarray]:
+        mask = patch.cut(self.scored).astype(np.float32)
+        return {"target": patch.cut(self.tissues), "fa": patch.cut(self.fa) * mask, "mask": mask}
+
+    def write(self, folder: Path) -> None:
+        write_arrays(folder, **vars(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Target":
+        return cls(**read_arrays(folder))

@@ -1,0 +1,89 @@
+"""From a full scan to an FOD study's examples: its slab, the responses, the target, and the short scans."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kqfold.data.grid import Grid
+from kqfold.data.images import write_voxels
+from kqfold.data.masking import brain_mask
+from kqfold.data.read import read_dense, read_header, read_mask
+from kqfold.data.scan import Scan
+from kqfold.errors import about
+from kqfold.methods.fod.short import ShortScan, normalised_csd
+from kqfold.physics.responses import Backend, Responses, estimate_responses, mean_responses
+from kqfold.physics.sampling import draw_sampling
+from kqfold.physics.scheme import Scheme
+from kqfold.physics.tensors import fit_tensors, fractional_anisotropy
+from kqfold.preprocess.cohort_scan import MASK, CohortScan
+from kqfold.provenance import sidecar_of, write_sidecar
+from kqfold.sphere import sh
+from kqfold.studies.fod.dataset import Slab, Target
+from kqfold.studies.fod.region import Region, choose_slices, find_centre
+
+
+def cut_slab(scan: CohortScan, region: Region, out: Path) -> None:
+    files, reading = scan.corrected()
+    grid, gradients = read_header(files, reading)
+    mask, _ = read_mask(scan.folder / MASK, grid)
+    with about(scan.files.dwi):
+        centre = find_centre(region, mask, grid)
+    kept, scored = choose_slices(region, centre[region.axis], grid.shape[region.axis])
+    x, y, z = (slice(kept.start, kept.stop) if axis == region.axis else slice(None) for axis in range(3))
+    dense = read_dense(files, reading, (x, y, z))
+    offset = np.eye(3, dtype=int)[region.axis] * kept.start
+    affine = grid.affine.copy()
+    affine[:3, 3] += affine[:3, :3] @ offset
+    Slab(
+        dense,
+        mask[x, y, z],
+        scan.files.mask is not None,
+        Grid.of(dense.shape, affine),
+        gradients,
+        region.axis,
+        range(scored.start - kept.start, scored.stop - kept.start),
+        tuple((centre - offset).tolist()),
+    ).write(out)
+
+
+def scan_responses(scan: CohortScan, backend: Backend, out: Path) -> None:
+    estimate_responses(scan.load().scan, backend).write(out)
+
+
+def group_responses(folders: Sequence[Path], out: Path) -> None:
+    mean_responses([Responses.read(folder) for folder in folders]).write(out)
+    write_sidecar(out / "responses.json", folders, {})
+
+
+def reference(slab_folder: Path, responses: Path, backend: Backend, patch_only: bool, out: Path, image: Path) -> None:
+    slab = Slab.read(slab_folder)
+    scan = slab.scan
+    tissues, _ = normalised_csd(scan, Responses.read(responses), backend)
+    fa = np.nan_to_num(fractional_anisotropy(fit_tensors(scan.signal, scan.gradients))).clip(0, 1).astype(np.float32)
+    scored = np.zeros_like(slab.mask)
+    window = (slice(span.start, span.stop) for span in (slab.patch.rows, slab.patch.columns)) if patch_only else ()
+    np.moveaxis(scored, slab.axis, 0)[slab.scored.start : slab.scored.stop, *window] = True
+    Target(scan.unmask(tissues), scan.unmask(fa), scored & slab.mask, np.array(slab.centre)).write(out)
+    write_voxels(image, tissues[:, : sh.COEFFICIENTS], slab.mask, slab.grid)
+    settings = {"backend": backend, "normalised": True}
+    write_sidecar(sidecar_of(image), [slab_folder, responses], settings, SphericalHarmonics=sh.convention())
+
+
+def shorten(slab: Slab, scheme: Scheme, responses: Responses | None, backend: Backend = "builtin") -> ShortScan:
+    """Nothing in the result depends on an unmeasured sample: scale, and any missing mask or responses, are its own."""
+    sampling = draw_sampling(scheme, slab.gradients, slab.mask.shape, slab.axis)
+    images = sampling.zero_filled(sampling.forward(slab.dense))
+    gradients = slab.gradients.select(sampling.volumes)
+    mask = slab.mask
+    if not slab.mask_is_given:
+        b0, weighted = (np.mean(images[..., flags], -1) for flags in (gradients.b0, ~gradients.b0))
+        mask = brain_mask(b0, weighted, slab.grid.voxel_size)
+    scan = Scan.of(images, mask, slab.grid, gradients)
+    # dwi2response needs a whole brain, so a slab's own responses are always the built-in estimate.
+    responses = responses.for_shells(gradients.shells) if responses else estimate_responses(scan)
+    return ShortScan(scan, sampling, responses, images if sampling.k_rate < 1 else None, backend)
+
+
+def undersample(slab: Path, scheme: Scheme, responses: Path | None, backend: Backend, out: Path) -> None:
+    shorten(Slab.read(slab), scheme, Responses.read(responses) if responses else None, backend).write(out)

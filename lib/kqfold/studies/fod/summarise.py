@@ -1,0 +1,84 @@
+"""An FOD study's scores and its section of the report."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kqfold.files import write_text
+from kqfold.provenance import read_json, sidecar_of
+from kqfold.report.page import render
+from kqfold.studies.comparison import DENOISED, Comparison
+from kqfold.studies.fod import report as figures
+from kqfold.studies.fod.settings import FodStudy
+from kqfold.studies.scores import POOLED, metric_rows, write_metrics
+
+RANK_BY = ("angular_error", "bnmse")  # the paper's two scores
+
+
+def summarise_fod(
+    name: str,
+    study: FodStudy,
+    simulated: tuple[bool, bool],
+    denoised: bool,
+    sizes: Mapping[str, int],
+    models: Mapping[str, Mapping[str, Path]],
+    images: Mapping[str, Mapping[str, Mapping[str, Path]]],
+    shown: tuple[str, Path, Mapping[str, Path]],
+    slabs: Mapping[str, Path],
+    metrics: Path,
+    section: Path,
+) -> None:
+    """`simulated` is said of the training and of the test scans.
+
+    `models` are by sampling and run, `images` by sampling, run and scan, and `slabs` by scan.
+    `shown` is the test scan whose glyphs are drawn: its name, its target, and its short scan for each sampling.
+    """
+    rows: list[dict[str, object]] = []
+    notes = {DENOISED} if denoised else set()
+    conditions = []
+    shown_scan, target, shorts = shown
+    for condition, runs in images.items():
+        comparison = Comparison(study, models[condition])
+        for run, scans in runs.items():
+            sidecars = {scan: read_json(sidecar_of(image)) for scan, image in scans.items()}
+            notes.update(note for sidecar in sidecars.values() for note in sidecar["Notes"])
+            scores = _scores(sidecars)
+            costs = [sidecar["Times"] | {"rate": sidecar["Rate"]} for sidecar in sidecars.values()]
+            scores[POOLED] |= {key: np.mean([each[key] for each in costs]) for key in costs[0]}
+            rows += [row for scan, values in scores.items() for row in metric_rows(condition, run, scan, values)]
+        rows += comparison.cost_rows(condition)
+        estimates = {label: runs[run][shown_scan] for run, label in comparison.labels.items()}
+        conditions.append(
+            {
+                "name": condition,
+                "table": comparison.table(rows, condition, RANK_BY, "slice"),
+                "glyphs": figures.glyphs(target, shorts[condition], estimates),
+                "curves": comparison.curves(),
+                **figures.sampling(shorts[condition]),
+            }
+        )
+    write_metrics(metrics, name, simulated[1], rows)
+    values = {
+        "simulated": simulated,
+        "sizes": sizes,
+        "conditions": conditions,
+        "shown": shown_scan,
+        "notes": sorted(notes),
+    }
+    write_text(section, render("fod/report.html", name=name, study=study, overlays=figures.overlays(slabs), **values))
+
+
+def _scores(sidecars: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    """By scan, then pooled over the voxels of all scans."""
+    names = list(next(iter(sidecars.values()))["Scores"])
+    totals = np.array([[sidecar["Scores"][name] for name in names] for sidecar in sidecars.values()], float)
+    totals = np.concatenate([totals, totals.sum(0, keepdims=True)])
+    with np.errstate(invalid="ignore"):
+        ratios = totals[..., 0] / totals[..., 1]
+    counts = {"voxels": names.index("acc"), "angular_error_voxels": names.index("angular_error")}
+    return {
+        scan: dict(zip(names, values.tolist(), strict=True)) | {key: int(sums[at, 1]) for key, at in counts.items()}
+        for scan, values, sums in zip([*sidecars, POOLED], ratios, totals, strict=True)
+    }

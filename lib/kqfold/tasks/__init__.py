@@ -1,1 +1,0 @@
-"""The targets and scores of each task."""

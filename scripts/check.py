@@ -1,4 +1,0 @@
-from kqfold.stages.check import check
-from kqfold.workflow.job import run
-
-run(snakemake, check)

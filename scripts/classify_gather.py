@@ -1,4 +1,0 @@
-from kqfold.stages.classify_gather import gather_dataset
-from kqfold.workflow.job import run
-
-run(snakemake, gather_dataset)

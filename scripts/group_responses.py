@@ -1,4 +1,0 @@
-from kqfold.stages.responses import group_responses
-from kqfold.workflow.job import run
-
-run(snakemake, group_responses)

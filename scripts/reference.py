@@ -1,4 +1,0 @@
-from kqfold.stages.reference import reference
-from kqfold.workflow.job import run
-
-run(snakemake, reference)

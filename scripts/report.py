@@ -1,4 +1,0 @@
-from kqfold.stages.report import report
-from kqfold.workflow.job import run
-
-run(snakemake, report)

@@ -1,0 +1,3 @@
+from kqfold.workflow.job import run_stage
+
+run_stage(snakemake)

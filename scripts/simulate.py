@@ -1,4 +1,0 @@
-from kqfold.stages.simulate import simulate_subject
-from kqfold.workflow.job import run
-
-run(snakemake, simulate_subject)

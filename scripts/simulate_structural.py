@@ -1,4 +1,0 @@
-from kqfold.stages.simulate_structural import simulate_structural
-from kqfold.workflow.job import run
-
-run(snakemake, simulate_structural)

@@ -1,4 +1,0 @@
-from kqfold.stages.upsample_store import store_scan
-from kqfold.workflow.job import run
-
-run(snakemake, store_scan)
