@@ -7,10 +7,11 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from kqfold.data.mif import is_mif
 from kqfold.errors import InputError
 from kqfold.settings import Settings
 
-_IMAGE_ENDING = re.compile(r"\.(nii|hdr|img)(\.gz)?$", re.IGNORECASE)
+_IMAGE_ENDING = re.compile(r"\.(nii|hdr|img|mif)(\.gz)?$", re.IGNORECASE)
 _TABLE_ENDINGS = (".{}", ".{}s", "_{}", "_{}s", ".{}.txt", ".{}s.txt", "_{}.txt", "_{}s.txt")
 _BARE_TABLES = ("{}s", "{}", "{}s.txt", "{}.txt")
 _MRTRIX_ENDINGS = (".b", ".grad")
@@ -79,8 +80,8 @@ class ScanFiles(Settings):
     def _with_table(self) -> "ScanFiles":
         if self.grad and bool(self.bval) != bool(self.bvec):
             raise InputError(f"{self.dwi} is given two gradient tables. Give grad, or bval and bvec, not both.")
-        if self.grad or (self.bval and self.bvec):
-            return self
+        if self.grad or (self.bval and self.bvec) or (is_mif(self.dwi) and not (self.bval or self.bvec)):
+            return self  # a .mif holds its own
         stem = _IMAGE_ENDING.sub("", self.dwi.name)
         bval = self.bval or self._beside(_names("bval", stem))
         bvec = self.bvec or self._beside([f"{stem}.{_ROTATED}"]) or self._beside(_names("bvec", stem))

@@ -20,6 +20,7 @@ from nibabel.wrapstruct import WrapStructError
 
 from kqfold.data.files import on_disk
 from kqfold.data.grid import Grid
+from kqfold.data.mif import Converted, converted, is_mif
 from kqfold.errors import InputError
 from kqfold.files import atomic_path
 
@@ -54,6 +55,7 @@ class Image:
     count: int  # of volumes
     notes: tuple[str, ...]
     proxy: Any  # nibabel's account of the number type, offset and scale factors
+    converted: Converted | None = None  # of a .mif: the temporary files that `proxy` reads
 
     def stored_volumes(self) -> Iterator[np.ndarray]:
         """Each volume as the file has it: flat and unscaled. See `values` and `volume`."""
@@ -109,10 +111,30 @@ def stack_last(arrays: Iterable[np.ndarray], count: int) -> np.ndarray:
 def open_image(path: Path) -> Image:
     """Check an image's header, without reading its voxels."""
     path = on_disk(Path(path))
-    image = _load_header(path)
+    if not path.is_file():
+        cause = "is a folder" if path.is_dir() else "does not exist"
+        raise InputError(f"{path} {cause}. Give the path of a .nii, .nii.gz or .mif image.")
+    from_mif = converted(path) if is_mif(path) else None
+    image = _load_header(from_mif.image if from_mif else path)
     proxy = image.dataobj
-    shape = (*image.shape, 1, 1)[: max(3, len(image.shape))]
-    claimed = " x ".join(map(str, image.shape))
+    shape = checked_shape(path, image.shape, proxy.dtype)
+    needed = proxy.offset + math.prod(shape) * proxy.dtype.itemsize
+    voxels = Path(proxy.file_like)
+    found = voxels.stat().st_size if voxels.is_file() else 0
+    if found * (_DEFLATE_RATIO if found and _is_gzip(voxels) else 1) < needed:
+        raise _damaged(
+            path, f"{found:,} bytes cannot hold the {' x '.join(map(str, image.shape))} values its header claims"
+        )
+
+    grid, notes = placement(path, image.header, shape)
+    if proxy.dtype.kind == "c":
+        notes += (f"{path.name} is complex: its magnitude is used.",)
+    return Image(path, grid, math.prod(shape[3:]), notes, proxy, from_mif)
+
+
+def checked_shape(path: Path, given: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
+    """An image's shape, with at least three axes. Refused unless it is a list of volumes within the limits."""
+    shape, claimed = (*given, 1, 1, 1)[: max(3, len(given))], " x ".join(map(str, given))
     if math.prod(shape[:3]) > MAX_VOXELS or math.prod(shape) > MAX_VALUES:
         raise InputError(
             f"{path}: the header claims {claimed} values, which is too large: the limit is "
@@ -121,19 +143,9 @@ def open_image(path: Path) -> Image:
         )
     if min(shape) < 1 or sum(n > 1 for n in shape[3:]) > 1:
         raise InputError(f"{path}: its dimensions are {claimed}. Save it as a 3-D image or a 4-D list of volumes.")
-    if proxy.dtype.kind not in "iufc":
+    if dtype.kind not in "iufc":
         raise InputError(f"{path} holds colours, not intensities. Give the original image.")
-
-    needed = proxy.offset + math.prod(shape) * proxy.dtype.itemsize
-    voxels = Path(proxy.file_like)
-    found = voxels.stat().st_size if voxels.is_file() else 0
-    if found * (_DEFLATE_RATIO if found and _is_gzip(voxels) else 1) < needed:
-        raise _damaged(path, f"{found:,} bytes cannot hold the {claimed} values its header claims")
-
-    grid, notes = _placement(path, image.header, shape)
-    if proxy.dtype.kind == "c":
-        notes += (f"{path.name} is complex: its magnitude is used.",)
-    return Image(path, grid, math.prod(shape[3:]), notes, proxy)
+    return shape
 
 
 def read_image(path: Path) -> tuple[np.ndarray, Grid]:
@@ -199,14 +211,8 @@ def _write(path: Path, blocks: Iterable[np.ndarray], extra: tuple[int, ...], dty
 
 
 def _load_header(path: Path) -> Any:
-    if not path.is_file():
-        cause = "is a folder" if path.is_dir() else "does not exist"
-        raise InputError(f"{path} {cause}. Give the path of a .nii or .nii.gz image.")
     if not path.name.lower().removesuffix(".gz").endswith((".nii", ".hdr", ".img")):
-        raise InputError(
-            f"{path} is not named as a NIfTI image (.nii or .nii.gz). "
-            "Convert DICOM with dcm2niix, and .mif with mrconvert -export_grad_fsl."
-        )
+        raise InputError(f"{path} is not named as an image (.nii, .nii.gz or .mif). Convert DICOM with dcm2niix.")
     try:
         if ".nii" in path.name.lower()[-7:] and _is_gzip(path) != (path.suffix.lower() == ".gz"):
             return _load_misnamed(path)
@@ -232,7 +238,7 @@ def _open(path: Path) -> Any:
     return igzip.open(path) if _is_gzip(path) else path.open("rb")
 
 
-def _placement(path: Path, header: Any, shape: tuple[int, ...]) -> tuple[Grid, tuple[str, ...]]:
+def placement(path: Path, header: Any, shape: tuple[int, ...]) -> tuple[Grid, tuple[str, ...]]:
     """The grid by the sform, or by the qform where that alone is set."""
     sform, space = header.get_sform(coded=True)
     try:

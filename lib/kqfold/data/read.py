@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from kqfold.data import coherence
+from kqfold.data.arrays import ScanArrays
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.gradients import Gradients
 from kqfold.data.grid import Grid
-from kqfold.data.images import open_image, stack_last
+from kqfold.data.images import Image, open_image, stack_last
 from kqfold.data.scan import Scan
 from kqfold.data.table import Table, name_volumes, read_listing
 from kqfold.errors import InputError, about
@@ -27,15 +28,18 @@ _SMALLEST_HUMAN_MM = 0.5  # in-plane voxels under this are of a small animal or 
 class ScanReader:
     """A scan whose header and table have been read, and whose volumes can be read any number of times."""
 
-    def __init__(self, files: ScanFiles, reading: Reading = DEFAULT_READING) -> None:
-        self.image = image = open_image(files.dwi)
+    def __init__(self, files: ScanFiles | ScanArrays, reading: Reading = DEFAULT_READING) -> None:
+        self.image = image = files.image if isinstance(files, ScanArrays) else open_image(files.dwi)
         if image.count == 1:
             raise InputError(
                 f"{files.dwi} is a 3-D image, with one volume. "
                 "Give the 4-D diffusion scan, not a b=0, ADC or trace image."
             )
         self.files, self.grid = files.found(), image.grid
-        self.listing = read_listing(self.files, reading, image.grid.stored_affine, image.count)
+        if isinstance(self.files, ScanArrays):
+            self.listing = self.files.listing(reading)
+        else:
+            self.listing = read_listing(self.files, reading, image.grid.stored_affine, image.count)
         self._non_finite: dict[int, np.ndarray] = {}  # by volume, packed flags of where `volumes` has put 0
         self._held: list[np.ndarray] | None = None
 
@@ -155,9 +159,10 @@ def read_volumes(files: ScanFiles, reading: Reading = DEFAULT_READING) -> Iterat
     return reader.volumes(reader.listing.table().keep)
 
 
-def read_mask(path: Path, grid: Grid) -> tuple[np.ndarray, tuple[str, ...]]:
+def read_mask(source: Path | Image, grid: Grid) -> tuple[np.ndarray, tuple[str, ...]]:
     """(X, Y, Z) bool on a scan's grid, and what was assumed in reading it."""
-    image = open_image(path)
+    image = source if isinstance(source, Image) else open_image(source)
+    path = image.path
     if image.count > 1:
         raise InputError(f"{path}: the mask has {image.count} volumes. Give a mask with one.")
     # Match axes by direction, not by name: near 45 degrees two files may name them differently.

@@ -1,5 +1,6 @@
 """Gradient tables as people have them, turned into `Gradients` or refused."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from kqfold.data.files import SCANNER, Reading, ScanFiles, is_from_qsiprep, setting
 from kqfold.data.gradients import SHELL_GAP, Gradients, fsl_to_world
+from kqfold.data.mif import converted
 from kqfold.data.table_text import read_bvals, read_columns
 from kqfold.data.tensors import design_matrix
 from kqfold.errors import InputError
@@ -122,18 +124,34 @@ def read_listing(files: ScanFiles, reading: Reading, affine: np.ndarray, volumes
             )
         return values
 
+    if not (files.grad or files.bval):
+        if not (embedded := converted(files.dwi).table).exists():
+            raise InputError(f"{files.dwi} holds no gradient table. Give one with --grad, or with --bval and --bvec.")
+        world = counted(files.dwi, read_columns(embedded, 4), "rows in its table")
+        return listing_of(world[:, 3], world[:, :3], np.eye(3), reading, files.dwi, files.dwi)
     rows = counted(files.grad, read_columns(files.grad, 4), "rows") if files.grad else None
     if files.bval and files.bvec:
-        b_path, vector_path = files.bval, files.bvec
-        bvals = _in_s_mm2(counted(b_path, read_bvals(b_path), "b-values"), reading, b_path)
-        vectors = counted(vector_path, read_columns(vector_path, 3), "vectors")
-        to_world, notes = _convention(files, reading, affine, np.c_[vectors, bvals], rows)
-    else:
-        assert files.grad
-        assert rows is not None
-        b_path, vector_path, to_world, notes = files.grad, files.grad, np.eye(3), []
-        bvals, vectors = _in_s_mm2(rows[:, 3], reading, b_path), rows[:, :3]
-    bvals, vectors, scaled = _with_unit_vectors(bvals, vectors, reading, vector_path)
+        bvals = counted(files.bval, read_bvals(files.bval), "b-values")
+        vectors = counted(files.bvec, read_columns(files.bvec, 3), "vectors")
+        fsl = np.c_[vectors, _in_s_mm2(bvals, reading, files.bval)]
+        to_world, notes = _convention(files, reading, affine, fsl, rows)
+        return listing_of(bvals, vectors, to_world, reading, files.bval, files.bvec, notes)
+    assert files.grad
+    assert rows is not None
+    return listing_of(rows[:, 3], rows[:, :3], np.eye(3), reading, files.grad, files.grad)
+
+
+def listing_of(
+    bvals: np.ndarray,
+    vectors: np.ndarray,
+    to_world: np.ndarray,
+    reading: Reading,
+    b_path: Path,
+    vector_path: Path,
+    notes: Sequence[str] = (),
+) -> Listing:
+    """From (N,) b-values and (N, 3) vectors as written, and the (3, 3) matrix of their convention."""
+    bvals, vectors, scaled = _with_unit_vectors(_in_s_mm2(bvals, reading, b_path), vectors, reading, vector_path)
     applied = ordered(to_world, reading.gradient_axes)
     return Listing(
         bvals, vectors @ applied.T, reading.b0_threshold, to_world, applied, b_path, vector_path, (*notes, *scaled)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from kqfold.data.arrays import ScanArrays
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.data.images import BLOCK, stack_last
 from kqfold.data.read import (
@@ -50,7 +51,9 @@ class CheckedScan:
         return (*self.quality.lines, *self.scan.notes)
 
 
-def load_scan(files: ScanFiles, reading: Reading = DEFAULT_READING, steps: Collection[str] = ()) -> CheckedScan:
+def load_scan(
+    files: ScanFiles | ScanArrays, reading: Reading = DEFAULT_READING, steps: Collection[str] = ()
+) -> CheckedScan:
     """Read a scan through the quality step. `steps` may add denoising and Gibbs removal, before any resampling."""
     if unknown := sorted(set(steps) - set(STEPS)):
         raise InputError(f"{unknown[0]!r} is not a preprocessing step. Choose from {', '.join(STEPS)}.")
