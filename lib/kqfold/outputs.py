@@ -42,7 +42,7 @@ _EARLIEST, _LATEST = -600, 30
 
 @dataclass(frozen=True)
 class _Result:
-    scan: Path
+    scan: Path | None  # None for a scan that was only in memory
     files: dict[str, str]  # each one's digest, by name
 
 
@@ -58,6 +58,7 @@ class OutputFolder:
         check_folder(path)
         self.path, self.main = path, names[0]
         self.inputs = [Path(each).resolve() for each in inputs]
+        self.scan = self.inputs[0] if self.inputs else None
         self._check(names, self._earlier())
 
     @contextmanager
@@ -71,12 +72,12 @@ class OutputFolder:
             for name in filter(self._is_input, names):
                 (scratch / name).unlink()
             written = {file.name: _digest(file) for file in scratch.iterdir()}
-            replaced = results.pop(self.main, _Result(self.inputs[0], {})).files
+            replaced = results.pop(self.main, _Result(self.scan, {})).files
             kept = {name: digest for name, digest in replaced.items() if self._is_input(name)}
             for result in results.values():
                 result.files.update({name: written[name] for name in result.files.keys() & written})
             shared = {name for result in results.values() for name in result.files}
-            write_json(scratch / RECORD, results | {self.main: _Result(self.inputs[0], kept | written)})
+            write_json(scratch / RECORD, results | {self.main: _Result(self.scan, kept | written)})
         for name in replaced.keys() - written.keys() - kept.keys() - shared:
             (self.path / name).unlink()
 
@@ -96,11 +97,11 @@ class OutputFolder:
                 "since. Choose another output folder, or move those files."
             )
         for main, result in results.items():
-            is_same_scan = self.inputs[0] in (result.scan, (self.path / main).resolve())
+            is_same_scan = self.scan and self.scan in (result.scan, (self.path / main).resolve())
             if main != self.main and not is_same_scan and (shared := [n for n in present if n in result.files]):
                 raise InputError(
                     f"Results in {self.path} would replace {some(shared)}, which belongs with the {main} of "
-                    f"{result.scan}. Choose another output folder."
+                    f"{result.scan or 'another scan'}. Choose another output folder."
                 )
 
     def _earlier(self) -> dict[str, _Result]:

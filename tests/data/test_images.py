@@ -181,8 +181,8 @@ def test_a_header_that_claims_a_huge_image(saved, shape, message):
 def test_things_that_are_no_diffusion_scan(saved):
     with pytest.raises(InputError, match="3-D"):
         saved.but(data=saved.data[..., 0]).read()
-    (saved.folder / "scan.mif").touch()
-    for name, message in [("absent.nii", "does not exist"), ("scan.mif", "mrconvert"), (".", "is a folder")]:
+    (saved.folder / "scan.dcm").touch()
+    for name, message in [("absent.nii", "does not exist"), ("scan.dcm", "dcm2niix"), (".", "is a folder")]:
         with pytest.raises(InputError, match=message):
             read_scan(ScanFiles(dwi=saved.folder / name))
 

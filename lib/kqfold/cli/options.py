@@ -35,7 +35,7 @@ def _scan(text: str) -> Any:
 
 
 def _shared(
-    dwi: Annotated[Path, typer.Argument(metavar="DWI", help="A 4-D NIfTI diffusion scan.")],
+    dwi: Annotated[Path, typer.Argument(metavar="DWI", help="A 4-D diffusion scan: NIfTI, or .mif.")],
     *,
     threads: Threads = None,
     bval: Annotated[Path | None, _scan("FSL b-values. Default: the file beside DWI.")] = None,

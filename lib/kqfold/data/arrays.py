@@ -68,7 +68,7 @@ class ScanArrays:
 
 
 def scan_of(
-    dwi: ImageLike | ScanFiles,
+    dwi: ImageLike | ScanFiles | ScanArrays,
     gtab: Any = None,
     bvals: TableLike | None = None,
     bvecs: TableLike | None = None,
@@ -76,7 +76,7 @@ def scan_of(
     mask: ImageLike | None = None,
 ) -> ScanFiles | ScanArrays:
     """A scan from the arguments of `kqfold.reconstruct`, which describes them."""
-    if isinstance(dwi, ScanFiles):
+    if isinstance(dwi, ScanFiles | ScanArrays):
         if any(each is not None for each in (gtab, bvals, bvecs, affine, mask)):
             raise InputError("dwi is a ScanFiles, which names the table and the mask itself. Give nothing beside it.")
         return dwi

@@ -86,12 +86,17 @@ def fsl_to_world(affine: np.ndarray) -> np.ndarray:
     return np.asarray(axes * [-1 if np.linalg.det(axes) > 0 else 1, 1, 1])
 
 
-def write_fsl(gradients: Gradients, affine: np.ndarray, bval: Path, bvec: Path) -> None:
-    """Write the table for an image that is stored with `affine` (`Grid.stored_affine`)."""
+def fsl_vectors(gradients: Gradients, affine: np.ndarray) -> np.ndarray:
+    """(N, 3) the .bvec of an image that is stored with `affine` (`Grid.stored_affine`)."""
     vectors = np.linalg.solve(fsl_to_world(affine), gradients.directions.T)
     vectors[:, ~gradients.b0] /= np.linalg.norm(vectors[:, ~gradients.b0], axis=0)
+    return np.asarray(vectors.T)
+
+
+def write_fsl(gradients: Gradients, affine: np.ndarray, bval: Path, bvec: Path) -> None:
+    """Write the table for an image that is stored with `affine`."""
     _write_rows(bval, gradients.bvals[None])
-    _write_rows(bvec, vectors)
+    _write_rows(bvec, fsl_vectors(gradients, affine).T)
 
 
 def write_mrtrix(gradients: Gradients, path: Path) -> None:

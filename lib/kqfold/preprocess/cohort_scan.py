@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.provenance import read_json
 
 if TYPE_CHECKING:
+    from kqfold.data.arrays import ImageLike, ScanArrays
     from kqfold.preprocess.pipeline import CheckedScan
+
+Source: TypeAlias = "ImageLike | ScanFiles | ScanArrays | CohortScan"  # what a command's function takes
 
 MASK, QC_SIDECAR, LOST = "mask.nii.gz", "survey.json", "dwi_lost.nii.gz"
 CORRECTED = "dwi"  # the stem of the corrected copy, which a survey keeps only of a scan that it has changed
@@ -35,12 +38,15 @@ class CohortScan:
         )
 
 
-def checked_scan(files: ScanFiles | CohortScan, reading: Reading) -> "CheckedScan":
+def given_scan(source: Source) -> "ScanFiles | ScanArrays":
+    """What the user gave, with its table found."""
+    from kqfold.data.arrays import scan_of
+
+    return (source.files if isinstance(source, CohortScan) else scan_of(source)).found()
+
+
+def checked_scan(source: Source, reading: Reading) -> "CheckedScan":
     """A command's scan goes through the quality step, and a rule's has been."""
     from kqfold.preprocess.pipeline import load_scan
 
-    return files.load() if isinstance(files, CohortScan) else load_scan(files, reading)
-
-
-def given_files(files: ScanFiles | CohortScan) -> ScanFiles:
-    return files.files if isinstance(files, CohortScan) else files
+    return source.load() if isinstance(source, CohortScan) else load_scan(given_scan(source), reading)

@@ -28,7 +28,6 @@ _CROSSING_MM = 24.0  # about the width of the centrum semiovale
 
 
 def write_report(
-    path: Path,
     name: str,
     checked: CheckedScan,
     short: ShortScan,
@@ -37,6 +36,7 @@ def write_report(
     by_volume: np.ndarray,
     summary: Mapping[str, object],
     notes: Sequence[str],
+    path: Path,
 ) -> None:
     """`misfit` (V,) and `by_volume` (N,) are RMS residuals, over white matter's signal at b=0."""
     scan = short.scan

@@ -56,3 +56,13 @@ def rotation(turn: np.ndarray, lmax: int = LMAX) -> np.ndarray:
     points = np.random.default_rng(0).normal(size=(4 * len(degrees(lmax)), 3))
     points /= np.linalg.norm(points, axis=1, keepdims=True)
     return np.linalg.lstsq(basis(points, lmax), basis(points @ turn.T, lmax))[0].T
+
+
+def to_dipy(affine: np.ndarray) -> np.ndarray:
+    """(45, 45): from a series in world axes to DIPY's default basis, along the voxel axes of this affine.
+
+    That basis, legacy descoteaux07, is MRtrix3's with each degree's orders reversed.
+    """
+    left, _, right = np.linalg.svd(affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))  # drops any shear
+    centres = degrees() * (degrees() + 1) // 2
+    return np.asarray(rotation((left @ right).T)[2 * centres - np.arange(COEFFICIENTS)])

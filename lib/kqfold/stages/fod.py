@@ -4,24 +4,23 @@ from pathlib import Path
 
 import numpy as np
 
-from kqfold.data.files import Reading, ScanFiles
-from kqfold.data.images import write_image, write_voxels
+from kqfold.data.files import Reading
 from kqfold.data.read import DEFAULT_READING
 from kqfold.data.scan import Scan
 from kqfold.errors import InputError, about
-from kqfold.outputs import FOD_FILES, MASK, RESPONSES, OutputFolder
+from kqfold.outputs import RESPONSES
 from kqfold.physics.csd import CSF, GM, msmt_csd
 from kqfold.physics.responses import Backend, Responses, estimate_responses
+from kqfold.preprocess.cohort_scan import Source, given_scan
 from kqfold.preprocess.pipeline import load_scan
-from kqfold.preprocess.storage import record
-from kqfold.provenance import write_sidecar
+from kqfold.results import Fods
 from kqfold.sphere import sh
 
 _FEW_DIRECTIONS = 15  # the coefficients of a degree-4 series, the lowest that shows a crossing
 
 
 def fod(
-    files: ScanFiles,
+    files: Source,
     out: Path,
     reading: Reading = DEFAULT_READING,
     backend: Backend = "builtin",
@@ -31,7 +30,16 @@ def fod(
 
     Responses come from the scan unless a folder of them is given. Returns notes on what was dropped or assumed.
     """
-    folder = fod_folder(Path(out), files, responses, "fod.json")
+    return deconvolve_scan(files, out, reading, backend, responses).notes
+
+
+def deconvolve_scan(
+    source: Source, out: Path | None, reading: Reading, backend: Backend, responses: Path | None
+) -> Fods:
+    """The result of `fod`, saved if there is an `out`."""
+    files = given_scan(source)
+    inputs = [*files.paths(), *response_files(responses)]
+    folder = Fods.folder(out, inputs)
     given = Responses.read(responses) if responses else None
     checked = load_scan(files, reading)
     scan = checked.scan
@@ -40,35 +48,24 @@ def fod(
         tissues = msmt_csd(scan.signal, scan.gradients, used, backend)
     if not tissues[:, 0].any():
         raise InputError(f"{files.dwi}: no voxel shows white matter. Check the mask, the b-values and any --responses.")
-    notes = (*checked.notes, *_notes(scan, used, tissues))
-
-    with folder.writing() as scratch:
-        write_tissues(scratch, tissues, scan, used)
-        write_sidecar(
-            scratch / "fod.json",
-            checked.sources,
-            {"reading": reading, "backend": backend, "responses": responses},
-            Shells=scan.gradients.shells,
-            VolumesPerShell=scan.gradients.counts,
-            Voxels=len(tissues),
-            SphericalHarmonics=sh.convention(used.lmax),
-            **record(checked) | {"Notes": notes},
-        )
-    return notes
-
-
-def fod_folder(out: Path, files: ScanFiles, responses: Path | None, *more: str) -> OutputFolder:
-    """For what `write_tissues` writes, and `more`. `responses` is the folder that they are read from, if any."""
-    given = [Path(responses, name) for name in RESPONSES] if responses else []
-    return OutputFolder(out, (*FOD_FILES, *more), [*files.found().paths(), *given])
+    return Fods(
+        checked=checked,
+        notes=(*checked.notes, *_notes(scan, used, tissues)),
+        inputs=inputs,
+        settings={"reading": reading, "backend": backend, "responses": responses},
+        entries={
+            "Shells": scan.gradients.shells,
+            "VolumesPerShell": scan.gradients.counts,
+            "Voxels": len(tissues),
+            "SphericalHarmonics": sh.convention(used.lmax),
+        },
+        tissues=tissues,
+        responses=used,
+    ).saved(folder)
 
 
-def write_tissues(folder: Path, tissues: np.ndarray, scan: Scan, responses: Responses) -> None:
-    """(V, 47) coefficients as wm_fod, gm and csf images, with the mask and responses."""
-    for name, values in (("wm_fod", tissues[:, :GM]), ("gm", tissues[:, GM]), ("csf", tissues[:, CSF])):
-        write_voxels(folder / f"{name}.nii.gz", values, scan.mask, scan.grid)
-    write_image(folder / MASK, scan.mask, scan.grid)
-    responses.write(folder)
+def response_files(folder: Path | None) -> list[Path]:
+    return [Path(folder, name) for name in RESPONSES] if folder else []
 
 
 def _notes(scan: Scan, responses: Responses, tissues: np.ndarray) -> list[str]:

@@ -1,13 +1,14 @@
 """FODs of a short scan that has no ground truth."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from kqfold.data.files import Reading, ScanFiles
-from kqfold.data.images import write_voxels
+from kqfold.data.files import Reading
 from kqfold.data.read import DEFAULT_READING
 from kqfold.errors import InputError, about
 from kqfold.methods.fod.base import Estimate, FodMethod
@@ -19,13 +20,12 @@ from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.physics.responses import Responses, estimate_responses
 from kqfold.physics.sampling import Sampling
 from kqfold.physics.typical import typical_for
-from kqfold.preprocess.cohort_scan import CohortScan, checked_scan, given_files
-from kqfold.preprocess.storage import record
-from kqfold.provenance import write_sidecar
+from kqfold.preprocess.cohort_scan import CohortScan, Source, checked_scan, given_scan
 from kqfold.report.reconstruct import write_report
+from kqfold.results import Fods
 from kqfold.sphere import sh
 from kqfold.stages.derivatives import derivatives_or_problem
-from kqfold.stages.fod import fod_folder, write_tissues
+from kqfold.stages.fod import response_files
 
 ENDINGS = {
     "wm_fod.nii.gz": "label-WM_fod.nii.gz",
@@ -43,8 +43,22 @@ LEAST_SUPPORT = 0.25  # of a voxel with too few samples for a tensor, which its 
 CHUNK = 2048  # voxels; the residuals of a whole HCP brain would take a gigabyte
 
 
+@dataclass(eq=False, kw_only=True, repr=False)
+class Reconstruction(Fods):
+    """`Fods` with a `confidence` map and a report."""
+
+    FILES = tuple(ENDINGS)
+    SIDECAR = "reconstruct.json"
+
+    write_report: Callable[[Path], None]
+
+    def _write(self, folder: Path) -> None:
+        super()._write(folder)
+        self.write_report(folder / "report.html")
+
+
 def reconstruct(
-    files: ScanFiles | CohortScan | Path | str,
+    files: Source,
     out: Path | str,
     reading: Reading = DEFAULT_READING,
     model: Path | str = "kqnet",
@@ -59,8 +73,20 @@ def reconstruct(
     own, densities keep its bias field, as those of `kqfold fod` do; otherwise they are normalised, so that they compare
     across scans.
     """
-    source = ScanFiles(dwi=Path(files)) if isinstance(files, Path | str) else files
-    files, out = given_files(source), Path(out)
+    return reconstruct_scan(files, out, reading, model, responses, device, normalise).notes
+
+
+def reconstruct_scan(
+    source: Source,
+    out: Path | str | None,
+    reading: Reading,
+    model: Path | str,
+    responses: Path | Literal["typical"] | None,
+    device: str,
+    normalise: bool | None,
+) -> Reconstruction:
+    """The result of `reconstruct`, saved if there is an `out`."""
+    files = given_scan(source)
     if model in UNTRAINED and model != "kqnet":
         method = FodMethod.build(MethodSettings.model_validate(model), device)
     else:
@@ -69,7 +95,8 @@ def reconstruct(
         responses = responses or (folder if (folder / "wm_response.txt").exists() else None)
     normalise = responses is not None if normalise is None else normalise
     stored = None if responses == "typical" else responses
-    output = fod_folder(out, files, stored, *ENDINGS)
+    inputs = [*files.paths(), *response_files(stored)]
+    output = Reconstruction.folder(out, inputs)
     given = Responses.read(stored) if stored else None
     checked = checked_scan(source, reading)
     scan = checked.scan
@@ -98,16 +125,20 @@ def reconstruct(
         "wm_confidence": round(float(np.median(confidence[white])), 3),
         "wm_residual_percent": round(100 * float(np.median(misfit[white])), 2),
     }
-    tissues = estimate.tissues if normalise else estimate.tissues * estimate.field[:, None]
-    with output.writing() as scratch:
-        write_tissues(scratch, tissues, scan, used)
-        write_voxels(scratch / "confidence.nii.gz", confidence, scan.mask, scan.grid)
-        shown = replace(estimate, confidence=confidence)
-        write_report(scratch / "report.html", files.dwi.name, checked, short, shown, misfit, by_volume, summary, notes)
-        settings = {"reading": reading, "model": model, "responses": responses, "normalise": normalise}
-        entries = record(checked) | {"SphericalHarmonics": sh.convention(), "Summary": summary, "Notes": notes}
-        write_sidecar(scratch / "reconstruct.json", checked.sources, settings, **entries)
-    return notes
+    shown = replace(estimate, confidence=confidence)
+    checked = replace(checked, whole_volumes=tuple)  # the report needs none of them, so the reader's memory is freed
+    report = partial(write_report, files.dwi.name, checked, short, shown, misfit, by_volume, summary, notes)
+    return Reconstruction(
+        checked=checked,
+        notes=notes,
+        inputs=inputs,
+        settings={"reading": reading, "model": model, "responses": responses, "normalise": normalise},
+        entries={"SphericalHarmonics": sh.convention(), "Summary": summary},
+        tissues=estimate.tissues if normalise else estimate.tissues * estimate.field[:, None],
+        responses=used,
+        maps={"confidence": confidence},
+        write_report=report,
+    ).saved(output)
 
 
 def _support(misfit: np.ndarray, white: np.ndarray, lost: np.ndarray) -> np.ndarray:

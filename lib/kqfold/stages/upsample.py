@@ -1,23 +1,21 @@
 """More directions for one scan, from files to files."""
 
-from itertools import chain
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from kqfold.data.files import Reading, ScanFiles
-from kqfold.data.gradients import Gradients, write_fsl
+from kqfold.data.files import Reading
+from kqfold.data.gradients import Gradients
 from kqfold.data.grid import Grid
-from kqfold.data.images import write_image, write_volumes
 from kqfold.data.structural import StructuralFiles, StructuralScan
 from kqfold.data.table import MIN_SHELL_VOLUMES, read_scheme
 from kqfold.errors import InputError, about
 from kqfold.methods.registry import MethodSettings
 from kqfold.methods.upsample.base import Upsampler
-from kqfold.outputs import OutputFolder
-from kqfold.preprocess.cohort_scan import CohortScan, checked_scan, given_files
-from kqfold.preprocess.storage import record
-from kqfold.provenance import write_sidecar
+from kqfold.preprocess.cohort_scan import CohortScan, Source, checked_scan, given_scan
+from kqfold.results import Volumes
 from kqfold.stages.derivatives import derivatives_or_problem
 from kqfold.studies.upsample.targets import DIRECTIONS, MAX_TARGETS, Targets, fill_shells, joined, unmeasured
 
@@ -32,7 +30,7 @@ NO_SIGNAL = {
 
 
 def upsample(
-    files: ScanFiles | CohortScan,
+    files: Source,
     out: Path,
     model: Path | None,
     targets: Targets,
@@ -45,9 +43,22 @@ def upsample(
     With no model, kqnet's shipped weights predict them. Returns notes on what was dropped or assumed, and on how the
     request is unlike the model's training.
     """
-    source, files, out = files, given_files(files), Path(out)
-    inputs = [*files.found().paths(), *targets.paths(), *(dict(structural).values() if structural else ())]
-    output = OutputFolder(out, tuple(ENDINGS), inputs)
+    return upsample_scan(files, out, model, targets, reading, device, structural).notes
+
+
+def upsample_scan(
+    source: Source,
+    out: Path | None,
+    model: Path | None,
+    targets: Targets,
+    reading: Reading,
+    device: str,
+    structural: StructuralFiles | None = None,
+) -> Volumes:
+    """The result of `upsample`, saved if there is an `out`."""
+    files = given_scan(source)
+    inputs = [*files.paths(), *targets.paths(), *(dict(structural).values() if structural else ())]
+    output = Volumes.folder(out, inputs)
     shipped = MethodSettings(method="kqnet", name="kqnet")
     method = Upsampler.load(model, device) if model else Upsampler.build(shipped, device)
     if method.gives != "signal":
@@ -56,7 +67,7 @@ def upsample(
         raise InputError(f"{method.label} reads no T1 or T2 image. Leave out --t1w and --t2w.")
     checked = checked_scan(source, reading)
     scan = checked.scan
-    wanted, notes = _wanted(files, targets, reading, scan.grid, scan.gradients)
+    wanted, notes = _wanted(files.dwi, targets, reading, scan.grid, scan.gradients)
     if structural:
         from kqfold.studies.upsample.structural import read_structural  # it is slow to import
 
@@ -65,29 +76,26 @@ def upsample(
         notes = [*checked.notes, *notes, *method.check(scan, wanted)]
     # A group's prediction is written before the next is made, so many targets take no more memory than a few.
     groups = np.array_split(np.arange(len(wanted)), -(-len(wanted) * len(scan.signal) // GROUP_VALUES))
-    predicted = (volume for group in groups for volume in method.predict(scan, wanted.select(group)).T)
 
-    table = joined(scan.gradients, wanted)
-    with output.writing() as scratch:
-        volumes = chain(checked.whole_volumes(), map(scan.unmask, predicted))
-        write_volumes(scratch / "dwi.nii.gz", volumes, len(table), scan.grid)
-        write_fsl(table, scan.grid.stored_affine, scratch / "dwi.bval", scratch / "dwi.bvec")
-        write_image(scratch / "mask.nii.gz", scan.mask, scan.grid)
-        write_sidecar(
-            scratch / "dwi.json",
-            inputs,
-            {"model": model, "targets": targets, "reading": reading, "device": device},
-            Method=method.label,
-            MeasuredVolumes=len(scan.gradients),
-            PredictedVolumes=len(wanted),
-            Summary={
-                "quality": checked.quality.verdict,
-                "measured": str(scan.gradients),
-                "predicted volumes": len(wanted),
-            },
-            **record(checked) | {"Notes": notes},
-        )
-    return tuple(notes)
+    def volumes() -> Iterator[np.ndarray]:
+        yield from checked.whole_volumes()
+        for group in groups:
+            yield from map(scan.unmask, method.predict(scan, wanted.select(group)).T)
+
+    summary = {"quality": checked.quality.verdict, "measured": str(scan.gradients), "predicted volumes": len(wanted)}
+    return Volumes(
+        checked=replace(checked, sources=inputs, whole_volumes=volumes),
+        notes=tuple(notes),
+        inputs=inputs,
+        settings={"model": model, "targets": targets, "reading": reading, "device": device},
+        entries={
+            "Method": method.label,
+            "MeasuredVolumes": len(scan.gradients),
+            "PredictedVolumes": len(wanted),
+            "Summary": summary,
+        },
+        gradients=joined(scan.gradients, wanted),
+    ).saved(output)
 
 
 def apply_upsample(
@@ -100,14 +108,14 @@ def apply_upsample(
 
 
 def _wanted(
-    files: ScanFiles, targets: Targets, reading: Reading, grid: Grid, measured: Gradients
+    dwi: Path, targets: Targets, reading: Reading, grid: Grid, measured: Gradients
 ) -> tuple[Gradients, list[str]]:
     """The volumes to predict."""
     if not (targets.to_bval and targets.to_bvec):
         total = targets.directions or DIRECTIONS
         if not len(wanted := fill_shells(measured, total)):
             raise InputError(
-                f"{files.dwi} has {measured}, so no shell is short of {total} directions. "
+                f"{dwi} has {measured}, so no shell is short of {total} directions. "
                 "Ask for more with --directions, or for others with --to-bval and --to-bvec."
             )
         return wanted, []
@@ -115,7 +123,7 @@ def _wanted(
     if len(asked) > MAX_TARGETS:
         raise InputError(f"{targets.to_bval} lists {len(asked):,} volumes, and the limit is {MAX_TARGETS:,}. Split it.")
     if not len(wanted := asked.select(unmeasured(asked, measured))):
-        raise InputError(f"{files.dwi} has every volume of {targets.to_bvec} already. Give a table with others.")
+        raise InputError(f"{dwi} has every volume of {targets.to_bvec} already. Give a table with others.")
     notes = []
     if left_out := len(asked) - len(wanted):
         notes.append(f"{left_out} of the {len(asked)} volumes asked for are b=0 or were measured, and are not added.")
