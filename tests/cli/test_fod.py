@@ -102,7 +102,7 @@ def test_the_users_files_and_the_responses_given_are_never_replaced(files, tmp_p
 def test_a_failure_while_writing_keeps_the_earlier_results(files, tmp_path, monkeypatch):
     stage.fod(files, tmp_path / "out")
     before = {path: path.stat().st_ino for path in (tmp_path / "out").iterdir()}
-    monkeypatch.setattr(stage, "write_sidecar", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("kqfold.results.write_sidecar", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         stage.fod(files, tmp_path / "out")
     assert {path: path.stat().st_ino for path in (tmp_path / "out").iterdir()} == before

@@ -229,6 +229,10 @@ def _check_one_shell(
         step = np.median(levels[one]) - np.median(levels[other])
         if abs(step) < _SHELL_STEP:
             continue
+        # Where all the fibres run one way, direction alone sorts the volumes into bright and dark.
+        design, logs = np.c_[sh.basis(gradients.directions, 2), one], np.log(samples.head.clip(1e-30)).mean(axis=1)
+        if np.linalg.lstsq(design[one | other], logs[one | other])[0][-1] / step < 0.5 and members.sum() > 8:
+            continue
         b0, first, second = (samples.head[flags].mean(axis=0).clip(1e-30) for flags in (gradients.b0, one, other))
         ratio = np.log(first / second)
         decay = np.log(b0 / second) - ratio * one.sum() / (one | other).sum()  # so weighted, their errors are unrelated

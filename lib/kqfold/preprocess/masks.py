@@ -15,13 +15,15 @@ from kqfold.preprocess.findings import Finding
 LOOSE = 0.2  # of a mask, the share outside the brain from which it is cut back. HCP's dilated masks have half that
 _DARK = 0.3  # of the brain's level, at b=0 and weighted alike
 _PARTIAL = 0.6  # of the volume of the head's bright tissue, which a brain mask about equals
+_LEAST_BRAIN_ML = 100.0  # a smaller image is a crop, in which no brain mask can be made
 _GAP_SLICES, _WIDE_GAP_SLICES = 5, 21  # windows that bridge slices missing from a mask
 _GAP_AREA = 0.7  # of the largest slices on both sides: a smaller one has lost part of the brain
 
 
 def is_partial(mask: np.ndarray, samples: Samples, grid: Grid) -> bool:
     """Whether the user's mask is a small part of a brain that the image shows more of."""
-    return bool(mask.mean() < _PARTIAL * samples.head_share and is_human_sized(grid))
+    head_ml = samples.head_share * mask.size * grid.voxel_size.prod() / 1000
+    return bool(mask.mean() < _PARTIAL * samples.head_share and head_ml > _LEAST_BRAIN_ML and is_human_sized(grid))
 
 
 def with_gaps_closed(mask: np.ndarray, axis: int) -> np.ndarray:
