@@ -45,7 +45,14 @@ def load(path):
 
 def test_the_scan_alone_gives_every_output_and_the_true_fibres(folder, subject):
     images = [f"{name}.nii.gz" for name in ("wm_fod", "gm", "csf", "mask", "confidence")]
-    others = ["report.html", "reconstruct.json", "wm_response.txt", "csf_response.txt"]
+    maps = "fa", "md", "ad", "rd", "colour_fa", "fibre_density", "free_water", "peaks"
+    others = [
+        *(f"{name}.nii.gz" for name in maps),
+        "report.html",
+        "reconstruct.json",
+        "wm_response.txt",
+        "csf_response.txt",
+    ]
     assert {path.name for path in (folder / "out").iterdir()} == {*images, *others, ".kqfold.json"}
     fods, gm, csf, _, confidence = (load(folder / "out" / name)[subject.anatomy.mask] for name in images)
     single = subject.anatomy.fractions[:, 0] > 0.8
@@ -56,7 +63,7 @@ def test_the_scan_alone_gives_every_output_and_the_true_fibres(folder, subject):
         assert np.corrcoef(found[inside], truth[inside])[0, 1] > 0.8
     assert confidence.max() <= 1
     page = (folder / "out" / "report.html").read_text()
-    assert page.count("<img") == 4
+    assert page.count("<img") == 5
     assert "&lt;b&gt;scan" in page
 
 
@@ -72,6 +79,35 @@ def test_mrtrix_takes_the_result_and_its_storage_order_changes_nothing(folder, t
     subprocess.run(["sh2amp", "out/wm_fod.nii.gz", "directions.txt", "amplitudes.nii"], cwd=tmp_path, check=True)
     expected = load(folder / "out/wm_fod.nii.gz") @ sh.basis(TABLE.directions[1:]).T
     np.testing.assert_allclose(load(tmp_path / "amplitudes.nii"), expected, atol=5e-3)
+
+
+def test_the_maps_are_those_that_mrtrix_makes(folder, tmp_path, mrtrix):
+    scan, out = folder / "<b>scan", tmp_path / "out"
+    run("reconstruct", f"{scan}.nii.gz", out, "--model", "csd", "--no-correct")
+    for command in (
+        f"dwi2tensor {scan}.nii.gz tensor.nii -fslgrad {scan}.bvec {scan}.bval",
+        "tensor2metric tensor.nii -fa fa.nii -adc md.nii -ad ad.nii -rd rd.nii -vector colour_fa.nii",
+        "sh2peaks out/wm_fod.nii.gz peaks.nii -mask white.nii",
+    ):
+        white = (load(out / "fa.nii.gz") > 0.4) & (load(out / "fibre_density.nii.gz") > 0.6)
+        nib.save(nib.Nifti1Image(white.astype("u1"), GRID.affine), tmp_path / "white.nii")
+        subprocess.run([*command.split(), "-quiet"], cwd=tmp_path, check=True)
+    for name in ("fa", "md", "ad", "rd", "colour_fa"):
+        ours, theirs = load(out / f"{name}.nii.gz")[white], np.abs(load(tmp_path / f"{name}.nii")[white])
+        assert np.abs(ours - theirs).mean() < 0.01 * theirs.mean()
+    ours, theirs = (load(path)[white] for path in (out / "peaks.nii.gz", tmp_path / "peaks.nii"))
+    assert ours.shape == theirs.shape
+    apart = np.minimum(*(np.abs(ours[:, :3] - sign * theirs[:, :3]).max(1) for sign in (1, -1)))
+    assert np.quantile(apart, 0.95) < 0.01
+
+
+def test_free_water_and_fibre_density_follow_the_tissue(folder, subject):
+    water, density = (
+        load(folder / f"out/{name}.nii.gz")[subject.anatomy.mask] for name in ("free_water", "fibre_density")
+    )
+    white, _, fluid = subject.anatomy.tissues.T
+    assert np.abs(water - fluid)[(water > 0) | (density > 0)].mean() < 0.06
+    assert np.median(density[white > 0.9]) == pytest.approx(1, abs=0.2)
 
 
 def test_with_shared_responses_densities_are_free_of_gain_and_bias(folder, subject, tmp_path):

@@ -10,7 +10,7 @@ from kqfold.data.scan import Scan
 from kqfold.errors import InputError
 from kqfold.methods.fod.base import FodMethod
 from kqfold.methods.fod.kqnet.examples import Examples
-from kqfold.methods.fod.kqnet.inputs import OFFSETS, Acquisition, neighbours, prepare, signal_model
+from kqfold.methods.fod.kqnet.inputs import OFFSETS, Acquisition, neighbours, prepare
 from kqfold.methods.fod.kqnet.settings import Pretraining
 from kqfold.methods.fod.kqnet.symmetries import TURNS, symmetries
 from kqfold.methods.fod.patch import Patch
@@ -20,6 +20,7 @@ from kqfold.metrics.fod import acc, squared_error, white_matter
 from kqfold.physics.responses import estimate_responses
 from kqfold.physics.sampling import Sampling, draw_sampling
 from kqfold.physics.scheme import Scheme
+from kqfold.physics.signal_model import signal_model
 from kqfold.physics.simulator import compartments as parts
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.compartments import Compartments
@@ -111,7 +112,8 @@ def test_a_loss_in_one_bundle_of_a_crossing_is_found_in_that_bundle(filler, ship
         sources[filler] = 0.5 * loss * (1.4 if filler == parts.SOMA else 3)
         images = sources @ tissue.matrix(gradients) + np.random.default_rng(1).normal(0, 0.04, (*shape, 31))
         scan = Scan.of(images, np.ones(shape), Grid.of(shape, np.diag([2, 2, 2, 1.0])), gradients)
-        fods = shipped.expect(ShortScan(scan, Sampling.full(shape, 31), tissue.responses(gradients.shells))).fods(1)
+        estimate = shipped.estimate(ShortScan(scan, Sampling.full(shape, 31), tissue.responses(gradients.shells)))
+        fods = estimate.tissues[:, :45] * estimate.field[:, None]
         return np.bincount(nearer, sh.basis(healpix.hemisphere()) @ fods.mean(0))
 
     own, other = (1 - densities(0.2) / densities(0)) / 0.2
@@ -160,7 +162,7 @@ def test_a_symmetry_gives_the_input_of_the_scan_mirrored_and_transposed():
 
 
 def test_a_twin_differs_only_where_its_bundle_lost_fibres(blocks):
-    batch = next(Examples([blocks]).batches(np.random.default_rng(0), 1, size=3, twins=2))
+    batch = next(Examples([blocks]).batches(np.random.default_rng(0), 1, size=3, pairs=2))
     assert len(batch["target"]) == 5
     for first, twin, bundle in zip((0, 1), (3, 4), batch["bundle"], strict=True):
         lost = batch["target"][first, :, 0] - batch["target"][twin, :, 0]
@@ -171,17 +173,17 @@ def test_a_twin_differs_only_where_its_bundle_lost_fibres(blocks):
         assert np.median(change[bundle == 0]) < 0.05 * np.median(change[bundle > 0.2])
 
 
-@pytest.mark.parametrize(("spacing", "heard"), [(3, True), (28, False)])
-def test_slices_far_apart_are_not_neighbours(spacing, heard, subject, shipped):
+@pytest.mark.parametrize(("spacing", "are_neighbours"), [(3, True), (28, False)])
+def test_slices_far_apart_are_not_neighbours(spacing, are_neighbours, subject, shipped):
     short = shorten(subject, TEN)
     scan = replace(short.scan, grid=Grid.of(short.scan.mask.shape, np.diag([3, 3, spacing, 1.0])))
     upper = np.nonzero(scan.mask)[2] == 1
     signal = scan.signal.copy()
     signal[upper, 1:] = signal[upper, :0:-1]
     before, after = (
-        shipped.expect(replace(short, scan=s)).tissues[~upper] for s in (scan, replace(scan, signal=signal))
+        shipped.posterior(replace(short, scan=s)).tissues[~upper] for s in (scan, replace(scan, signal=signal))
     )
-    assert (np.abs(before - after).max() > 1e-3) == heard
+    assert (np.abs(before - after).max() > 1e-3) == are_neighbours
 
 
 @pytest.mark.parametrize(
@@ -230,7 +232,7 @@ def batch_of(method, short, reference):
 
 
 @pytest.mark.parametrize("scheme", [TEN, Scheme(rate=0.2)])
-def test_in_training_the_first_slice_hears_nothing_from_below(scheme, subject, shipped):
+def test_in_training_the_first_slice_has_no_neighbours_below(scheme, subject, shipped):
     short = shorten(subject, scheme)
     table = shipped.inputs(short, Patch.whole(0, short.scan.mask.shape, 2))["neighbours"]
     below, above = table.reshape(3, -1, len(OFFSETS))[1, :, -2:].T
@@ -265,4 +267,4 @@ def test_pretraining_learns_and_gives_a_model_for_any_protocol(tmp_path, subject
     first, second = method.facts["history"]
     assert second["validation"] < first["validation"]
     assert not method.check(short)
-    assert np.isfinite(method.expect(short).tissues).all()
+    assert np.isfinite(method.posterior(short).tissues).all()

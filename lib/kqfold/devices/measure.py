@@ -49,7 +49,7 @@ class Answers:
 def _arrays(output: torch.Tensor | Sequence[Any]) -> list[np.ndarray]:
     if isinstance(output, torch.Tensor):
         return [output.cpu().numpy()]
-    return [array for part in output for array in _arrays(part)]
+    return [array for part in output if part is not None for array in _arrays(part)]
 
 
 def _worst(found: list[np.ndarray], expected: list[np.ndarray]) -> float:

@@ -82,8 +82,11 @@ class Responses:
         return cls(shells, wm, files["gm"][1][:, 0] if "gm" in files else None, files["csf"][1][:, 0])
 
 
-def estimate_responses(scan: Scan, backend: Backend = "builtin") -> Responses:
-    """Responses from the scan alone. A single-shell scan gets white matter and CSF, and no GM."""
+def estimate_responses(scan: Scan, backend: Backend = "builtin", absolute: bool = False) -> Responses:
+    """Responses from the scan alone. A single shell gives white matter and CSF, and no GM.
+
+    `absolute` is that of `unsupervised.fit_responses`.
+    """
     shells = scan.gradients.shells
     if len(shells) < 2 or not scan.gradients.b0.any():
         raise InputError("Responses need b=0 and at least one weighted shell. Give the scan with all its volumes.")
@@ -92,7 +95,7 @@ def estimate_responses(scan: Scan, backend: Backend = "builtin") -> Responses:
             mrtrix.dwi2response(scan, [_file(Path(folder), tissue) for tissue in TISSUES])
             found = Responses.read(Path(folder)).for_shells(shells)
     else:
-        found = Responses(shells, *fit_responses(scan))
+        found = Responses(shells, *fit_responses(scan, absolute))
     return Responses(shells, found.wm, found.gm if len(shells) > 2 else None, found.csf)
 
 

@@ -3,9 +3,37 @@
 import numpy as np
 
 from kqfold.data.gradients import Gradients
+from kqfold.data.table import fixes_a_tensor
 from kqfold.data.tensors import as_tensors, design_matrix, log_signal
+from kqfold.sphere import healpix, sh
 
 _CHUNK = 256  # voxels whose working arrays stay in cache
+# The b-values at which tensors are usually measured. Below, perfusion and noise prevail; above, kurtosis.
+USUAL_B = (650, 1550)
+STANDARD_B = 1000  # what tensor measures stand for when a scan has no such shell
+# ADC(g) = g'Dg is an SH series of degree 2. This takes D's nine elements to it, scaled so that MD comes first.
+_AXES = healpix.hemisphere(2)
+TO_SERIES = np.linalg.lstsq(
+    np.sqrt(4 * np.pi) * sh.basis(_AXES, 2), (_AXES[:, :, None] * _AXES[:, None]).reshape(-1, 9)
+)[0].T
+FROM_SERIES = np.linalg.pinv(TO_SERIES)
+
+
+def tensor_volumes(gradients: Gradients) -> tuple[np.ndarray, float | None]:
+    """Which (N,) volumes tensor measures are fitted to, and the b-value of the lowest usual shell, if there is one.
+
+    The volumes are b=0 and that shell, else the shell nearest to STANDARD_B. If its directions can't fix a tensor, the
+    next nearest shells join it.
+    """
+    shells = gradients.shells[1:]
+    usual = shells[(shells >= USUAL_B[0]) & (shells <= USUAL_B[1])]
+    b = float(usual[0]) if len(usual) else None
+    chosen = gradients.b0
+    for shell in 1 + np.argsort(np.abs(np.log(shells / (b or STANDARD_B)))):
+        chosen = chosen | (gradients.shell == shell)
+        if fixes_a_tensor(gradients.select(chosen)):
+            break
+    return chosen, b
 
 
 def fit_tensors(signal: np.ndarray, gradients: Gradients) -> np.ndarray:

@@ -25,8 +25,13 @@ FREE_WATER = 3e-3  # mm^2/s at body temperature
 REMEDY = "Use a mask of the whole brain, or give responses from a scan with the same protocol."
 
 
-def fit_responses(scan: Scan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Zonal coefficients for each shell: white matter (S, 5), GM (S,) and CSF (S,)."""
+def fit_responses(scan: Scan, absolute: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Zonal coefficients for each shell: white matter (S, 5), GM (S,) and CSF (S,).
+
+    Single-fibre voxels are ranked by their largest eigenvalue's lead over the next: as a share of the trace, or if
+    `absolute`, as it is. The share favours voxels whose b=0 is low by chance, so with few b=0 volumes white matter's
+    response decays too slowly.
+    """
     gradients = scan.gradients
     if np.linalg.matrix_rank(design_matrix(gradients)) < 7:
         raise InputError(
@@ -57,7 +62,8 @@ def fit_responses(scan: Scan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     # One fibre population has one large eigenvalue. Unusual decay marks fluid, vessels or a bad b=0.
     centre = np.median(decay[fibrous])
     typical = np.abs(decay - centre) <= 3 * np.median(np.abs(decay[fibrous] - centre))
-    wm = _best((values[:, 2] - values[:, 1]) / np.abs(values).sum(axis=1).clip(1e-6), fibrous & typical, 0.005)
+    lead = values[:, 2] - values[:, 1]
+    wm = _best(lead if absolute else lead / np.abs(values).sum(axis=1).clip(1e-6), fibrous & typical, 0.005)
 
     chosen = wm > 0
     fibre = _fibre_response(signal[chosen], vectors[chosen, :, 2], wm[chosen], gradients)

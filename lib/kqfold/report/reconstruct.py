@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from markupsafe import Markup
@@ -13,6 +14,7 @@ from kqfold.methods.fod.patch import Patch
 from kqfold.methods.fod.short import ShortScan
 from kqfold.metrics.fod import white_matter
 from kqfold.physics.csd import CSF, GM, msmt_csd
+from kqfold.physics.maps import MM2_PER_S
 from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.preprocess.pipeline import CheckedScan
 from kqfold.report.glyphs import glyph_image, glyph_scale, show
@@ -22,6 +24,10 @@ from kqfold.report.quality import quality_section, verdict_section
 from kqfold.sphere import sh
 from kqfold.sphere.peaks import find_peaks
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Panel = tuple[np.ndarray, str, tuple[float, float] | None]  # values or colours, a title, and any colour scale
 GLYPHS = 19  # voxels across a panel
 _SEARCH_MM = 4.0  # between the voxels whose peaks are found
 _CROSSING_MM = 24.0  # about the width of the centrum semiovale
@@ -32,13 +38,14 @@ def write_report(
     checked: CheckedScan,
     short: ShortScan,
     estimate: Estimate,
-    misfit: np.ndarray,
+    maps: Mapping[str, np.ndarray],
+    residual: np.ndarray,
     by_volume: np.ndarray,
     summary: Mapping[str, object],
     notes: Sequence[str],
     path: Path,
 ) -> None:
-    """`misfit` (V,) and `by_volume` (N,) are RMS residuals, over white matter's signal at b=0."""
+    """`maps` are those saved. `residual` (V,) and `by_volume` (N,) are RMS residuals, over white matter at b=0."""
     scan = short.scan
     centre, axis = find_crossing(scan, estimate.tissues)
     square, planes = Patch.around(centre, scan.mask.shape, axis, GLYPHS), Planes(scan.mask, scan.grid, centre)
@@ -47,7 +54,8 @@ def write_report(
         summary=summary,
         glyphs=_glyphs(short, estimate, square, str(summary["method"])),
         plane=NAMES[axis],
-        maps=_maps(estimate, misfit, planes, square),
+        maps=_maps(estimate, maps, planes, square),
+        trust=_trust(maps["confidence"], residual, planes),
         planes=planes.caption,
         volumes=_volumes(short, by_volume, checked.numbers),
     )
@@ -71,9 +79,9 @@ def find_crossing(scan: Scan, tissues: np.ndarray) -> tuple[tuple[int, ...], int
         window = np.where(
             np.arange(3) == axis, 1, np.maximum(_CROSSING_MM // (scan.grid.voxel_size * step), 1) // 2 * 2 + 1
         )
-        plenty = ndimage.uniform_filter(crossing, window.astype(int), mode="constant")
-        place = step * np.unravel_index(plenty.argmax(), plenty.shape)
-        best.append((plenty.max(), tuple(place.tolist()), axis))
+        crossings = ndimage.uniform_filter(crossing, window.astype(int), mode="constant")
+        place = step * np.unravel_index(crossings.argmax(), crossings.shape)
+        best.append((crossings.max(), tuple(place.tolist()), axis))
     return max(best)[1:]
 
 
@@ -89,19 +97,41 @@ def _glyphs(short: ShortScan, estimate: Estimate, square: Patch, label: str) -> 
     return image(figure, "FOD glyphs")
 
 
-def _maps(estimate: Estimate, misfit: np.ndarray, planes: Planes, square: Patch) -> Markup:
-    assert estimate.confidence is not None
-    tissues, misfit = estimate.tissues[planes.rows] / FULL_VOXEL, 100 * misfit[planes.rows]
-    leaning = tissues[:, 1:6] @ sh.basis(np.eye(3), 2)[:, 1:].T
-    colours = 0.9 * (leaning - leaning.min(-1, keepdims=True)) + 0.15 * tissues[:, :1]
-    figure = new_figure(10, 2 * (4.7 * min(planes.aspect, 0.8) + 0.3))
-    fibres, fractions, sure, left = figure.subplots(2, 2).ravel()
-    planes.show(fibres, colours.clip(0, 1), "Fibre direction")
-    planes.outline(fibres, square.axis, (square.rows, square.columns))
-    planes.show(fractions, tissues[:, [CSF, GM, 0]].clip(0, 1), "CSF red, GM green, WM blue")
-    planes.show(sure, estimate.confidence[planes.rows], "Confidence", (0.5, 1))
-    planes.show(left, misfit, "Residual, % of WM at b=0", (0, 2.5 * np.median(misfit) + 1e-3))
+def _maps(estimate: Estimate, maps: Mapping[str, np.ndarray], planes: Planes, square: Patch) -> Markup:
+    """What users take away. Fibre density is shown normalised, so that a bias field does not set its scale."""
+    shown = {name: values[planes.rows] for name, values in maps.items()}
+    tissues = estimate.tissues[planes.rows] / FULL_VOXEL
+    along_axes = tissues[:, 1:6] @ sh.basis(np.eye(3), 2)[:, 1:].T
+    colours = 0.9 * (along_axes - along_axes.min(-1, keepdims=True)) + 0.15 * tissues[:, :1]
+    panels: list[Panel] = [
+        (colours.clip(0, 1), "Fibre direction", None),
+        (tissues[:, [CSF, GM, 0]].clip(0, 1), "CSF red, GM green, WM blue", None),
+        (tissues[:, 0], "Fibre density", (0, 1.2)),
+        (shown["free_water"], "Free water", (0, 1)),
+    ]
+    if "fa" in shown:
+        panels += [(shown["fa"], "FA", (0, 1)), (shown["md"] / MM2_PER_S, "MD, µm²/ms", (0, 3))]
+    figure = _panels(planes, panels)
+    planes.outline(figure.axes[0], square.axis, (square.rows, square.columns))
     return image(figure, "Maps in three planes")
+
+
+def _trust(confidence: np.ndarray, residual: np.ndarray, planes: Planes) -> Markup:
+    percent = 100 * residual[planes.rows]
+    panels: list[Panel] = [
+        (confidence[planes.rows], "Confidence", (0.5, 1)),
+        (percent, "Residual, % of WM at b=0", (0, 2.5 * np.median(percent) + 1e-3)),
+    ]
+    return image(_panels(planes, panels), "Confidence and residual in three planes")
+
+
+def _panels(planes: Planes, panels: Sequence[Panel]) -> "Figure":
+    """Two panels a row."""
+    rows = len(panels) // 2
+    figure = new_figure(10, rows * (4.7 * min(planes.aspect, 0.8) + 0.3))
+    for axes, panel in zip(figure.subplots(rows, 2).ravel(), panels, strict=True):
+        planes.show(axes, *panel)
+    return figure
 
 
 def _volumes(short: ShortScan, by_volume: np.ndarray, numbers: np.ndarray) -> Markup:

@@ -17,6 +17,9 @@ NEIGHBOURS = 4  # a seed is above this many; few, so that a shoulder on a larger
 SAME_PEAK = np.cos(np.radians(2))
 LONGEST_STEP = 0.1  # radians
 CHUNK = 1024  # voxels a task
+# What counts as a fibre. Smaller peaks are mostly the ringing of a series cut at degree 8.
+FIBRE_SHARE = 0.2  # of the voxel's largest peak
+FIBRE_AMPLITUDE = 0.05  # half of tckgen's cutoff, for FODs whose white matter integrates to about 1
 
 
 def find_peaks(fods: np.ndarray, count: int = 4) -> tuple[np.ndarray, np.ndarray]:
@@ -34,6 +37,12 @@ def find_peaks(fods: np.ndarray, count: int = 4) -> tuple[np.ndarray, np.ndarray
 
     threads.each(run, range(0, len(fods), CHUNK))
     return peaks[..., :3].copy(), peaks[..., 3].copy()
+
+
+def fibre_directions(fods: np.ndarray) -> np.ndarray:
+    """(V, 45) -> (V, 4, 3) unit directions of the peaks that count as fibres, and zeros after them."""
+    directions, amplitudes = find_peaks(fods)
+    return directions * (amplitudes > np.maximum(FIBRE_SHARE * amplitudes[:, :1], FIBRE_AMPLITUDE))[..., None]
 
 
 @cache

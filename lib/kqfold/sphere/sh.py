@@ -4,6 +4,7 @@ import numpy as np
 
 LMAX = 8
 COEFFICIENTS = 45
+_CHUNK = 2048  # voxels whose bases stay in cache
 
 
 def convention(lmax: int = LMAX, axes: str = "world") -> dict[str, object]:
@@ -43,6 +44,15 @@ def basis(directions: np.ndarray, lmax: int = LMAX) -> np.ndarray:
             else:
                 values[centre] = legendre
     return np.ascontiguousarray(np.moveaxis(values, 0, -1))
+
+
+def evaluate(series: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """(V, K) values of (V, 45) series, each at its own (V, K, 3) directions."""
+    values = np.empty(directions.shape[:2], np.float32)
+    for start in range(0, len(series), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        values[rows] = np.einsum("vkc,vc->vk", basis(directions[rows]), series[rows])
+    return values
 
 
 def fit(directions: np.ndarray, smoothness: float) -> np.ndarray:

@@ -3,12 +3,13 @@
 import numpy as np
 
 from kqfold.methods.fod.base import FodMethod
-from kqfold.methods.fod.kqnet.inputs import NOISE, SPREAD, signal_model
+from kqfold.methods.fod.kqnet.inputs import NOISE, TYPICAL_SIZE
 from kqfold.methods.fod.short import ShortScan
 from kqfold.methods.registry import Size
 from kqfold.physics.consistency import Consistency, cached_step
 from kqfold.physics.csd import CSF, GM, UNKNOWNS, nonnegative
 from kqfold.physics.normalise import intensity_field
+from kqfold.physics.signal_model import signal_model
 from kqfold.sphere import healpix, sh
 
 STEP = 0.2  # the primal step, which suits unknowns of about unit size
@@ -44,16 +45,16 @@ class JointKQ(FodMethod):
         gain = np.float32(np.median(scan.signal[:, weighted].mean(1)) / matrix[weighted, 0].mean())
         masks = None if short.images is None else short.sampling.masks.squeeze(axis)
         # The unknowns are coefficients over their usual size, and the data are over their noise.
-        step = cached_step(matrix * SPREAD / NOISE, np.full(UNKNOWNS, self.ridge + 1 / STEP), masks)
+        step = cached_step(matrix * TYPICAL_SIZE / NOISE, np.full(UNKNOWNS, self.ridge + 1 / STEP), masks)
         images = np.moveaxis(scan.unmask(scan.signal) if short.images is None else short.images, axis, 0)
         solved = [self._solve(step, step.estimate(images[[index]] / (gain * np.float32(NOISE)))) for index in slices]
-        return np.concatenate(solved) * (SPREAD * gain / units)
+        return np.concatenate(solved) * (TYPICAL_SIZE * gain / units)
 
     def _solve(self, step: Consistency, estimate: np.ndarray) -> np.ndarray:
         """(slices, rows, columns, 47) unknowns."""
         directions = healpix.hemisphere(4)
         amplitudes = np.zeros((len(directions) + 2, UNKNOWNS), "f4")
-        amplitudes[:-2, :GM] = sh.basis(directions) * SPREAD[:GM]
+        amplitudes[:-2, :GM] = sh.basis(directions) * TYPICAL_SIZE[:GM]
         amplitudes /= np.linalg.norm(amplitudes, 2)
         amplitudes[[-2, -1], [GM, CSF]] = 1
         # The differences have a squared norm of at most 8 and the amplitudes of 1. Each gets half of what is stable.

@@ -31,6 +31,7 @@ class ShortScan:
     responses: Responses
     images: np.ndarray | None = None  # (X, Y, Z, M) the same outside the mask too; None if k-space is full
     backend: Backend = "builtin"
+    lost: np.ndarray | None = None  # (V,) the share of each voxel's samples that the quality step had to predict
 
     @cached_property
     def _csd(self) -> tuple[np.ndarray, np.ndarray]:

@@ -7,13 +7,12 @@ import numpy as np
 from kqfold.data.gradients import Gradients, same_shell
 from kqfold.data.scan import Scan
 from kqfold.errors import InputError
-from kqfold.methods.fod.kqnet.inputs import signal_model
 from kqfold.methods.fod.kqnet.method import KQNet
 from kqfold.methods.fod.short import ShortScan
 from kqfold.methods.registry import SHIPPED, Size
 from kqfold.methods.upsample.base import Upsampler
-from kqfold.physics.responses import estimate_responses
 from kqfold.physics.sampling import Sampling
+from kqfold.physics.signal_model import signal_model
 
 
 class ShippedKQNet(Upsampler):
@@ -30,10 +29,10 @@ class ShippedKQNet(Upsampler):
 
     def check(self, scan: Scan, targets: Gradients) -> list[str]:
         _on_measured_shells(targets, scan.gradients)
-        return self.kqnet.check(_short(scan))
+        return self.kqnet.check(self._short(scan))
 
     def predict(self, scan: Scan, targets: Gradients, region: np.ndarray | None = None) -> np.ndarray:
-        short, measured = _short(scan), scan.gradients
+        short, measured = self._short(scan), scan.gradients
         shell = _on_measured_shells(targets, measured)
         both = replace(
             measured,
@@ -44,16 +43,15 @@ class ShippedKQNet(Upsampler):
         matrix, units = signal_model(both, short.responses)
         fitted, wanted = np.split((matrix * units).T.astype("f4"), [len(measured)], 1)
         rows = slice(None) if region is None else region[scan.mask]
-        tissues = self.kqnet.expect(short).tissues[rows]
+        tissues = self.kqnet.posterior(short).tissues[rows]
         # Three tissues can't match every voxel's decay with b, so each shell keeps the mean that was measured.
         offset = measured.shell_means(scan.signal)[rows] - tissues @ measured.shell_means(fitted)
         predicted = tissues @ wanted
         predicted += offset[:, shell]
         return predicted.clip(min=0, out=predicted)
 
-
-def _short(scan: Scan) -> ShortScan:
-    return ShortScan(scan, Sampling.full(scan.mask.shape, len(scan.gradients)), estimate_responses(scan))
+    def _short(self, scan: Scan) -> ShortScan:
+        return ShortScan(scan, Sampling.full(scan.mask.shape, len(scan.gradients)), self.kqnet.own_responses(scan))
 
 
 def _on_measured_shells(targets: Gradients, measured: Gradients) -> np.ndarray:

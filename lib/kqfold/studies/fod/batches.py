@@ -48,4 +48,5 @@ class Batches:
             patch = Patch.whole(int(voxel[axis]), shape, axis)
         else:
             patch = Patch.around(tuple(voxel.tolist()), shape, axis, PATCH)
-        return self.method.inputs(short, patch) | target.cut(patch)
+        arrays = self.method.inputs(short, patch) | target.cut(patch)
+        return arrays | self.method.targets(arrays)

@@ -34,13 +34,13 @@ class Examples:
             for index in range(len(store["mask"]))
         ]
 
-    def batches(self, random: Random, steps: int, size: int, twins: int = 0) -> Iterator[Arrays]:
-        """The first `twins` examples of a batch come again at its end, with part of one bundle lost."""
+    def batches(self, random: Random, steps: int, size: int, pairs: int = 0) -> Iterator[Arrays]:
+        """The first `pairs` examples of a batch come again at its end, with part of one bundle lost."""
         for _ in range(steps):
-            drawn = [self.draw(random, twin=index < twins) for index in range(size)]
-            examples = [scans[0] for scans in drawn] + [scans[1] for scans in drawn[:twins]]
+            drawn = [self.draw(random, twin=index < pairs) for index in range(size)]
+            examples = [scans[0] for scans in drawn] + [scans[1] for scans in drawn[:pairs]]
             batch = {key: np.stack([example[key] for example in examples]) for key in examples[0]}
-            yield batch | ({"bundle": np.stack([twin["bundle"] for twin in examples[size:]])} if twins else {})
+            yield batch | ({"bundle": np.stack([twin["bundle"] for twin in examples[size:]])} if pairs else {})
 
     def draw(self, random: Random, twin: bool = False) -> list[Arrays]:
         """A crop of a block under a new protocol, with new noise and misjudged responses.

@@ -1,10 +1,9 @@
-"""What the network reads. Training and reconstruction both prepare it here.
+"""What the network reads: a linear estimate of the tissues, further features, and each voxel's neighbours.
 
-Arrays are held slice first, and directions are in the frame of those axes. Tissues are in signal units: a voxel of
-one pure tissue has its own b=0 signal as that tissue's first coefficient, whatever the brightness of the responses.
+Training and reconstruction both prepare it here. Arrays are held slice first, directions are in the frame of those
+axes, and tissues are in signal units (`physics.signal_model`).
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,31 +11,41 @@ import numpy as np
 from scipy import ndimage
 
 from kqfold.data.gradients import Gradients
+from kqfold.methods.fod.kqnet.chunks import by_chunk
 from kqfold.physics.consistency import Consistency, cached_step
-from kqfold.physics.csd import CSF, GM, forward_matrix
+from kqfold.physics.csd import GM, UNKNOWNS
 from kqfold.physics.responses import Responses
+from kqfold.physics.signal_model import signal_model, with_grey_matter
 from kqfold.physics.simulator.compartments import Compartments
+from kqfold.physics.tensors import STANDARD_B, tensor_volumes
 from kqfold.sphere import sh
 
-# Each coefficient's group: the five degrees of the FOD, then GM and CSF. SPREAD is its usual size.
+# Each coefficient's group: the five degrees of the FOD, then GM and CSF.
 GROUP = np.r_[sh.degrees() // 2, 5, 6]
-SPREAD = np.array([0.6, 0.45, 0.3, 0.2, 0.1, 0.8, 1.2], "f4")[GROUP]
-NOISE = 0.03  # assumed by the data-consistency step, against white matter at b=0; the network weighs the result
-GREY_BRIGHTNESS = 1.4  # against white matter at b=0, where the responses have no GM
+# A coefficient's usual size. The data-consistency step's penalty is (NOISE / TYPICAL_SIZE)^2.
+TYPICAL_SIZE = np.array([0.6, 0.45, 0.3, 0.2, 0.1, 0.8, 1.2], "f4")[GROUP]
+NOISE = 0.03  # assumed by that step, against white matter at b=0; the network weighs the result
 # The voxel itself, the eight around it in its slice, and those below and above: (slice, row, column).
 OFFSETS = np.array([(0, r, c) for r in (0, -1, 1) for c in (0, -1, 1)] + [(-1, 0, 0), (1, 0, 0)])
-SIDES = [1, 2, 3, 6]
+SIDES = [1, 2, 3, 6]  # the four offsets that share an edge with the voxel in its slice
 FURTHEST_SLICE = 6.0  # mm; slices further apart are not neighbours
 REGION = 12.0  # mm, over which brightness and noise are averaged
 PROBES = 12  # volumes whose roughness shows the noise
-FEATURES = 33
-TENSOR, BELOW_ABOVE = slice(8, 14), slice(14, 16)  # the features that turn with the image
-CHUNK = 8192  # voxels at a time, which bounds memory and stays in cache
+DARKEST = 0.01  # of white matter's b=0 signal: a lower sample is noise, and its logarithm would swamp a tensor fit
+
+# A voxel's features. A network without heads reads only the first BASIC_FEATURES.
+BASIC_FEATURES, FEATURES = 33, 44
+# Those that turn with the image: a tensor of all shells, which neighbouring slices exist, and the usual tensor.
+ALL_SHELL_TENSOR, BELOW_ABOVE, TENSOR = slice(8, 14), slice(14, 16), slice(33, 39)
+TENSOR_GAIN = np.array([1, 5, 5, 5, 5, 5], "f4")  # brings MD and the anisotropic terms, in um^2/ms, to about 1
 
 
 @dataclass(frozen=True, eq=False)
 class Acquisition:
+    """What all voxels of a scan share."""
+
     gradients: Gradients
+    responses: Responses  # with GM
     spacing: np.ndarray  # (3,) mm
     consistency: Consistency
     units: np.ndarray  # (47,) signal units for each unit of the responses' own
@@ -44,27 +53,14 @@ class Acquisition:
     @classmethod
     def of(cls, gradients: Gradients, responses: Responses, spacing: np.ndarray, masks: np.ndarray | None) -> Self:
         """`masks` is (rows, columns, M), or None when k-space is full."""
+        responses = with_grey_matter(responses.for_shells(gradients.shells))
         matrix, units = signal_model(gradients, responses)
-        return cls(gradients, spacing, cached_step(matrix, (NOISE / SPREAD) ** 2, masks), units)
-
-
-def signal_model(gradients: Gradients, responses: Responses) -> tuple[np.ndarray, np.ndarray]:
-    """The (N, 47) forward matrix of tissues in signal units, and the (47,) size of the responses' units in those."""
-    responses = responses.for_shells(gradients.shells)
-    if responses.gm is None:
-        typical = Compartments().responses(gradients.shells).gm
-        assert typical is not None
-        grey = GREY_BRIGHTNESS * responses.wm[0, 0] * typical / typical[0]
-        responses = Responses(responses.shells, responses.wm, grey, responses.csf)
-    matrix = forward_matrix(gradients, responses)
-    at_b0 = matrix[gradients.b0.argmax()]
-    units = np.r_[np.full(sh.COEFFICIENTS, at_b0[0]), at_b0[GM], at_b0[CSF]]
-    return matrix / units, units.astype("f4")
+        return cls(gradients, responses, spacing, cached_step(matrix, (NOISE / TYPICAL_SIZE) ** 2, masks), units)
 
 
 def tissue_rotation(turn: np.ndarray) -> np.ndarray:
     """The (47, 47) matrix that turns a voxel's tissues as the orthogonal (3, 3) `turn` turns vectors."""
-    matrix = np.eye(len(GROUP), dtype="f4")
+    matrix = np.eye(UNKNOWNS, dtype="f4")
     matrix[:GM, :GM] = sh.rotation(turn)
     return matrix
 
@@ -80,11 +76,27 @@ def neighbours(listed: np.ndarray, inside: np.ndarray, across: bool) -> np.ndarr
 
 
 def prepare(
-    signal: np.ndarray, listed: np.ndarray, mask: np.ndarray, acquisition: Acquisition, across: bool
+    signal: np.ndarray,
+    listed: np.ndarray,
+    mask: np.ndarray,
+    acquisition: Acquisition,
+    across: bool,
+    lost: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
-    """The network's input, from the (V, M) signal of the `listed` voxels, which under k masks must be all of them.
+    """The network's input for one stack of slices.
 
-    `scale` is the local brightness of white matter at b=0; the network works on tissues over it.
+    Args:
+        signal: (V, M) samples of the listed voxels.
+        listed: (slices, rows, columns) which voxels those are. Under k masks it must be all of them.
+        mask: the brain, of the same shape.
+        acquisition: the protocol, in the frame of these axes.
+        across: whether the slices below and above are neighbours.
+        lost: (V,) the share of each voxel's samples that were predicted from the others, if any were.
+
+    Returns:
+        `scale`, the local brightness of white matter at b=0; `estimate`, the regularised least-squares tissues over
+        it; (V, FEATURES) `features`; (V, 11) `neighbours`; and the data-consistency step's `resolution` and, under k
+        masks, `measured`. The factors and offsets below only bring each feature to about unit size.
     """
     gradients, consistency, spacing = acquisition.gradients, acquisition.consistency, acquisition.spacing
     full = consistency.measured is None
@@ -96,39 +108,43 @@ def prepare(
     weighted = ~gradients.b0
     b0, mean = (signal @ (chosen / chosen.sum()).astype("f4") for chosen in (gradients.b0, weighted))
     brightness = np.abs(mean) / np.float32(consistency.matrix[weighted, 0].mean())
-    least = np.float32(2e-3 * brightness.mean() + 1e-30)
-    misfit = by_chunk(lambda y, c: np.sqrt(np.mean((y - c @ consistency.matrix.T) ** 2, 1)), signal, estimate)
-    noise = np.log(np.stack([_roughness(signal, weighted, table), misfit], 1) + least)
-    regional = _regional(np.c_[brightness, noise], listed, mask, np.array([across, 1, 1]) * REGION / spacing)
+    least = np.float32(2e-3 * brightness.mean() + 1e-30)  # keeps logarithms finite where there is no signal
+    residual = by_chunk(lambda y, c: np.sqrt(np.mean((y - c @ consistency.matrix.T) ** 2, 1)), signal, estimate)
+    log_noise = np.log(np.stack([_roughness(signal, weighted, table), residual], 1) + least)
+    regional = _regional(np.c_[brightness, log_noise], listed, mask, np.array([across, 1, 1]) * REGION / spacing)
     scale = regional[:, :1] + least
 
     levels = np.stack([b0, brightness], 1) / scale
-    ratios = np.log(levels.clip(0.02))
-    local = [
+    log_levels = np.log(levels.clip(0.02))
+    fit, fit_outline = _tensor_fits(gradients)
+    tensors = by_chunk(lambda y, size: np.log((y / size).clip(DARKEST)) @ fit, signal, scale)
+    protocol, responses = (
+        np.broadcast_to(outline, (len(signal), len(outline)))
+        for outline in (_protocol_outline(acquisition, across), [fit_outline, *_response_outline(acquisition)])
+    )
+    features = [
         np.minimum(levels[:, :1], 12) / 2 - 1,
-        2 * ratios,
-        2 * (ratios[:, :1] - ratios[:, 1:]),
-        noise - np.log(NOISE * scale),
+        2 * log_levels,
+        2 * (log_levels[:, :1] - log_levels[:, 1:]),
+        log_noise - np.log(NOISE * scale),
         2 * (regional[:, 1:] - np.log(NOISE * scale)),
-        _tensor_terms(signal, scale, gradients),
+        tensors[:, :6],
         table[:, -2:] > 0,
         (table[:, :9] == 0).sum(1, keepdims=True) / 3,
         mask[listed][:, None],
+        protocol,
+        tensors[:, 6:],
+        np.zeros_like(scale) if lost is None else 2 * np.sqrt(lost[:, None]),
+        responses,
     ]
-    protocol = np.broadcast_to(_protocol(acquisition, across), (len(signal), 15))
     shape = (-1,) if full else mask.shape
     return {
-        "estimate": (estimate / scale).reshape(*shape, len(GROUP)),
+        "estimate": (estimate / scale).reshape(*shape, UNKNOWNS),
         "scale": scale.reshape(*shape, 1),
-        "features": np.concatenate([*local, protocol], 1, dtype="f4"),
+        "features": np.concatenate(features, 1, dtype="f4"),
         "neighbours": table,
         "resolution": consistency.resolution,
     } | ({} if consistency.measured is None else {"measured": consistency.measured})
-
-
-def by_chunk(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
-    starts = range(0, len(arrays[0]), CHUNK)
-    return np.concatenate([function(*(array[start : start + CHUNK] for array in arrays)) for start in starts])
 
 
 def _roughness(signal: np.ndarray, weighted: np.ndarray, table: np.ndarray) -> np.ndarray:
@@ -148,18 +164,26 @@ def _regional(values: np.ndarray, listed: np.ndarray, mask: np.ndarray, sigma: n
     return (smooth[1:] / smooth[0]).T
 
 
-def _tensor_terms(signal: np.ndarray, scale: np.ndarray, gradients: Gradients) -> np.ndarray:
-    """(V, 6) a diffusion tensor as an SH series. With few directions it aliases less than a series of the signal."""
+def _tensor_fits(gradients: Gradients) -> tuple[np.ndarray, float]:
+    """(M, 12) from the log signal to the features ALL_SHELL_TENSOR and TENSOR, and how far the second's b is off.
+
+    Both are ordinary least-squares tensors as SH series. With few directions they alias less than a series of the
+    signal does.
+    """
     design = np.c_[-gradients.bvals[:, None] / 4000 * sh.basis(gradients.directions, 2), np.ones(len(gradients))]
-    fit = np.linalg.solve(design.T @ design + 1e-5 * np.eye(7), design.T)[:6]
-    fit = (fit.T * [0.1, 0.7, 0.7, 0.7, 0.7, 0.7]).astype("f4")
-    return by_chunk(lambda y, size: np.log((y / size).clip(0.01)) @ fit, signal, scale)
+    chosen, b = tensor_volumes(gradients)
+    every, usual = (
+        np.linalg.solve(rows.T @ rows + 1e-5 * np.eye(7), rows.T)[:6].T for rows in (design, design * chosen[:, None])
+    )
+    to_diffusivity = 1 / (4 * np.sqrt(4 * np.pi))
+    fits = np.hstack([every * [0.1, 0.7, 0.7, 0.7, 0.7, 0.7], usual * to_diffusivity * TENSOR_GAIN])
+    return fits.astype("f4"), 2 * np.log(gradients.bvals[chosen & ~gradients.b0].mean() / (b or STANDARD_B))
 
 
-def _protocol(acquisition: Acquisition, across: bool) -> np.ndarray:
-    """(15,) how well each group of coefficients is measured, the table's outline, and the voxel's size."""
+def _protocol_outline(acquisition: Acquisition, across: bool) -> np.ndarray:
+    """(15,) how well each group of coefficients is measured, then the table's make-up and the voxel's size."""
     gradients, consistency, spacing = acquisition.gradients, acquisition.consistency, acquisition.spacing
-    diagonal = np.diagonal(consistency.resolution, axis1=-2, axis2=-1).reshape(-1, len(GROUP)).mean(0)
+    diagonal = np.diagonal(consistency.resolution, axis1=-2, axis2=-1).reshape(-1, UNKNOWNS).mean(0)
     resolved = np.bincount(GROUP, diagonal) / np.bincount(GROUP)
     b, voxel = gradients.bvals[~gradients.b0], np.sqrt(spacing[1] * spacing[2])
     outline = [
@@ -173,3 +197,16 @@ def _protocol(acquisition: Acquisition, across: bool) -> np.ndarray:
         0 if consistency.measured is None else 1 - consistency.measured.mean(),
     ]
     return np.r_[3 * np.sqrt(resolved.clip(0)) - 1.5, outline]
+
+
+def _response_outline(acquisition: Acquisition) -> np.ndarray:
+    """(3,) white matter's decay and anisotropy and grey matter's decay on the highest shell, against an adult's."""
+
+    def outline(responses: Responses) -> np.ndarray:
+        assert responses.gm is not None
+        wm, gm = responses.wm, responses.gm
+        kept = np.clip([wm[-1, 0] / wm[0, 0], gm[-1] / gm[0]], 1e-3, 0.99)
+        return np.log([-np.log(kept[0]), max(-wm[-1, 1] / wm[-1, 0], 1e-3), -np.log(kept[1])])
+
+    typical = Compartments().responses(acquisition.gradients.shells)
+    return (6 * (outline(acquisition.responses) - outline(typical))).clip(-4, 4)

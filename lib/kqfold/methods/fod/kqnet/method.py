@@ -1,26 +1,44 @@
 """kqnet as a method of the FOD task."""
 
 import hashlib
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import torch
 
+from kqfold.data.scan import Scan
 from kqfold.methods.fod.base import Estimate, FodMethod
 from kqfold.methods.fod.joint import JointKQ
 from kqfold.methods.fod.kqnet import limits
-from kqfold.methods.fod.kqnet.inputs import Acquisition, prepare, signal_model, tissue_rotation
+from kqfold.methods.fod.kqnet.inputs import Acquisition, prepare, tissue_rotation
 from kqfold.methods.fod.kqnet.network import KQNetwork
-from kqfold.methods.fod.kqnet.peaks import Expectation
+from kqfold.methods.fod.kqnet.posterior import Posterior
+from kqfold.methods.fod.kqnet.sharpening import sharpened_fods
 from kqfold.methods.fod.patch import Patch
 from kqfold.methods.fod.short import ShortScan
 from kqfold.methods.registry import Size
 from kqfold.physics.csd import GM
 from kqfold.physics.normalise import intensity_field
+from kqfold.physics.responses import Responses, estimate_responses
+from kqfold.physics.tensors import FROM_SERIES
+from kqfold.sphere import sh
+from kqfold.sphere.peaks import fibre_directions
 from kqfold.training.recipe import Recipe
 
-GUESS_BYTES = 2**30
+GUESS_BYTES = 2**30  # of warm starts kept during a training
+ISOTROPIC = 1.05  # voxels whose longest side is within this of the median have no evident slice axis
+# The layers' names in model folders of kqfold 0.2 and before, and their names now.
+FORMER_NAMES = {
+    "read": "embed",
+    "tell": "to_message",
+    "hear": "aggregate",
+    "close": "project",
+    "write": "to_correction",
+    "doubt": "log_variance",
+}
 
 
 class SliceFirst:
@@ -49,35 +67,29 @@ class SliceFirst:
         """The network's input for the listed voxels of some slices. Those beyond the scan are empty."""
         within = slices.clip(0, len(self.mask) - 1)
         mask, slices = self.mask[within] & (within == slices)[:, None, None], within
+        rows = self.rows[slices][listed]
         if self.short.images is None:
-            signal = self.short.scan.signal[self.rows[slices][listed]] * mask[listed][:, None]
+            signal = self.short.scan.signal[rows] * mask[listed][:, None]
         else:
             signal = np.moveaxis(self.short.images, self.axis, 0)[slices][listed]
-        return prepare(signal, listed, mask, self.acquisition, across)
-
-
-def _misfit(short: ShortScan, tissues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """H'H (45, 45) and H' times the residual (V, 45), for the FOD in signal units.
-
-    Each shell's mean is left out of the residual: it says how much tissue there is, which the network judges better.
-    Under k masks the residual is not a voxel's own, and is left to the network altogether.
-    """
-    gradients = short.scan.gradients
-    matrix, units = signal_model(gradients, short.responses)
-    fibres = matrix[:, :GM]
-    if short.images is not None:
-        return short.sampling.k_rate * fibres.T @ fibres, np.zeros((len(tissues), GM), "f4")
-    centred = (fibres.T - gradients.shell_means(fibres.T)[:, gradients.shell]).T.astype("f4")
-    return fibres.T @ fibres, short.scan.signal @ centred - tissues @ ((matrix * units).T @ centred).astype("f4")
+        lost = None if self.short.lost is None else self.short.lost[rows] * mask[listed]
+        return prepare(signal, listed, mask, self.acquisition, across, lost)
 
 
 class KQNet(FodMethod):
-    """With `across`, a voxel also hears the slices on either side, which triples the cost of training in a study.
+    """An unrolled network that reconstructs MSMT-CSD's tissues from any protocol.
 
-    With `warm`, the network starts from that many iterations of the classical joint reconstruction, not from a linear
-    one, which leaves a short training less to learn.
-    `sharpen` runs from 0, for the FODs of least error, to 1, for those with the most peaks.
-    `gain` scales the FODs of a scan with 10 directions or more, and those of 6 by a fifth as much.
+    Args:
+        size: `small` is 4 stages of width 192, and `paper` 8 of width 384.
+        stages: unrolled iterations, in place of the size's.
+        width: numbers in each voxel's state, in place of the size's.
+        message: numbers that a voxel passes to its neighbours in each stage.
+        across: pass messages between slices too, which triples the cost of training in a study.
+        heads: also predict the diffusion tensor and where fibres lie, and take the FODs' peaks from the latter.
+        warm: start from so many iterations of the classical joint reconstruction, not from a linear one. That leaves
+            a short training less to learn.
+        sharpen: from 0, for the FODs of least error, to 1, for those with the most peaks.
+        gain: scales the FODs of a scan with 10 directions or more, and those of 6 by a fifth as much.
     """
 
     label = "kqnet"
@@ -98,19 +110,30 @@ class KQNet(FodMethod):
         warm: int = 0,
         sharpen: float = 1.0,
         gain: float = 1.0,
+        heads: bool = False,
     ) -> None:
         super().__init__(size)
         usual_stages, usual_width = {"small": (4, 192), "paper": (8, 384)}[size]
         stages, width = usual_stages if stages is None else stages, usual_width if width is None else width
         if min(stages, width, message) < 1 or gain <= 0 or not 0 <= sharpen <= 1:
             raise ValueError("stages, width, message and gain must be positive, and sharpen between 0 and 1")
-        self.network = KQNetwork(stages, width, message)
+        self.network = KQNetwork(stages, width, message, bool(heads))
         self.across, self.sharpen, self.gain = bool(across), float(sharpen), float(gain)
         self.joint = JointKQ(size, iterations=warm) if warm else None
         self._guesses: dict[bytes, np.ndarray] = {}
 
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        def current(name: str) -> str:
+            return re.sub(r"\w+", lambda part: FORMER_NAMES.get(part[0], part[0]), name)
+
+        super().load_state({current(name): weights for name, weights in state.items()})
+
     def check(self, short: ShortScan) -> list[str]:
         return super().check(short) if "trained_on" in self.facts else limits.check(short, self._axis(short))
+
+    def own_responses(self, scan: Scan) -> Responses:
+        # A network with heads takes the responses' decay at its word, so noise must not bias it.
+        return estimate_responses(scan, absolute=self.network.heads is not None)
 
     def inputs(self, short: ShortScan, patch: Patch) -> dict[str, np.ndarray]:
         view = SliceFirst(short, patch.axis)
@@ -121,29 +144,52 @@ class KQNet(FodMethod):
         gain = gain / inputs["scale"].reshape(len(slices), -1, 1)[len(slices) // 2]
         return inputs | {"gain": gain, "convert": view.convert}
 
-    def expect(self, short: ShortScan) -> Expectation:
+    def targets(self, example: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if self.network.heads is None:
+            return {}
+        turn = example["convert"][:GM, :GM] / example["convert"][0, 0]
+        return {"fibres": fibre_directions(example["target"][..., :GM].reshape(-1, GM) @ turn)}
+
+    def posterior(self, short: ShortScan) -> Posterior:
         """The network's own answer for the mask's voxels."""
         view = SliceFirst(short, self._axis(short))
         listed = view.mask if short.images is None else np.ones_like(view.mask)
         inputs = self._prepare(view, np.arange(len(listed)), listed)
         with torch.inference_mode():
-            batch = self.network.place({key: array[None] for key, array in inputs.items()})
-            (*_, last), doubt = self.network(batch)
+            found = self.network(self.network.place({key: array[None] for key, array in inputs.items()}))
         # Back from the listed voxels, slice first, to the mask's voxels in the scan's order.
         back = np.moveaxis(np.cumsum(listed).reshape(listed.shape) - 1, 0, view.axis)[short.scan.mask]
-        tissues, errors = last.cpu().numpy()[back], doubt.exp().cpu().numpy()[back]
-        scale, restore = inputs["scale"].reshape(-1, 1)[back], np.linalg.inv(view.convert)
-        tissues, full = tissues @ restore * scale, scale / view.acquisition.units[0]
-        gram, slope = _misfit(short, tissues)
-        return Expectation(tissues, errors * full**2, full, gram, slope / scale, int((~short.scan.gradients.b0).sum()))
+
+        def rows(values: torch.Tensor) -> np.ndarray:
+            return values.cpu().numpy()[back]
+
+        scale = inputs["scale"].reshape(-1, 1)[back]
+        tissues, full = (
+            rows(found.iterates[-1]) @ np.linalg.inv(view.convert) * scale,
+            scale / view.acquisition.units[0],
+        )
+        posterior = Posterior(tissues, rows(found.log_variance.exp()) * full**2, full)
+        if found.fibre_logits is None or found.tensors is None:
+            return posterior
+        to_world = sh.rotation(view.turn)
+        return replace(
+            posterior,
+            fibre_logits=rows(found.fibre_logits) @ (np.sqrt(4 * np.pi) * to_world).astype("f4"),
+            tensors=(rows(found.tensors) @ (to_world[:6, :6] @ FROM_SERIES).astype("f4")).reshape(-1, 3, 3),
+        )
 
     def estimate(self, short: ShortScan) -> Estimate:
-        expected = self.expect(short)
+        posterior = self.posterior(short)
         present = np.count_nonzero(short.scan.signal, axis=1) > 0
-        gain = float(np.interp(expected.directions, [5, 10], [1, self.gain]))
-        tissues = np.hstack([gain * expected.fods(self.sharpen), expected.tissues[:, GM:].clip(0)]) * present[:, None]
+        gain = float(np.interp((~short.scan.gradients.b0).sum(), [5, 10], [1, self.gain]))
+        fods = gain * sharpened_fods(posterior, short, self.sharpen)
+        tissues = np.hstack([fods, posterior.tissues[:, GM:].clip(0)]) * present[:, None]
         field = intensity_field(tissues, short.scan.mask)
-        return Estimate(tissues / field[:, None], field, expected.confidence() * present)
+        # A study has no true tensors, so fine-tuning leaves that head behind.
+        is_tuned = "trained_on" in self.facts and self.facts.get("history")
+        tensors = None if posterior.tensors is None or is_tuned else posterior.tensors * present[:, None, None]
+        confidence = posterior.confidence() * present
+        return Estimate(tissues / field[:, None], field, confidence, tensors, posterior.fibre_logits)
 
     def predict(self, short: ShortScan) -> np.ndarray:
         return self.estimate(short).tissues
@@ -166,6 +212,6 @@ class KQNet(FodMethod):
         if "trained_on" in self.facts or short.images is not None:
             return short.sampling.axis
         size, shape = short.scan.grid.voxel_size, short.scan.mask.shape
-        if size.max() > 1.05 * np.median(size):
+        if size.max() > ISOTROPIC * np.median(size):
             return int(size.argmax())
         return int(np.argmin(shape)) if min(shape) < 3 else 2

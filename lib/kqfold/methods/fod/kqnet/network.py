@@ -1,148 +1,154 @@
-"""The network: stages that each correct the tissues, given what the data-consistency step would change in them."""
+"""The network: an unrolled iteration whose stages each correct the tissues, given the data-consistency residual."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from kqfold.layers.consistency import resolve
-from kqfold.methods.fod.kqnet.inputs import CHUNK, FEATURES, GROUP, OFFSETS, SPREAD
+from kqfold.methods.fod.kqnet.chunks import CHUNK
+from kqfold.methods.fod.kqnet.inputs import BASIC_FEATURES, FEATURES, OFFSETS, TENSOR, TENSOR_GAIN, TYPICAL_SIZE
+from kqfold.methods.fod.kqnet.loss import DEGREES, Loss, Prediction
 from kqfold.methods.fod.kqnet.symmetries import symmetries
-from kqfold.physics.csd import GM, UNKNOWNS
+from kqfold.physics.csd import UNKNOWNS
+from kqfold.sphere import sh
 from kqfold.training.network import Batch, Network
 from kqfold.training.precision import mixed_precision
 
-DEGREES = 5
-SLOPE, SCATTER = (1.0, 0.5, 0.15, 0, 0), 0.03  # weights in the loss on twins; the first are by degree
+# A stage's residual and correction are about this share of the tissues' typical size.
+STEP_SIZE = 0.25
+# An untrained network's log variance of an SH degree, and its logit of a fibre near a direction: about the usual ones.
+START_LOG_VARIANCE, START_LOGIT = -2, -2.0
 
 
-def _gather(values: Tensor, rows: Tensor) -> Tensor:
-    """(V, 11 C) of (1 + all voxels, C) values, whose first row is zero."""
-    return values.index_select(0, rows.flatten()).view(len(rows), -1)
-
-
-def data_step(tissues: Tensor, batch: Batch) -> Tensor:
-    """(V, 47) what the exact data-consistency step adds to these tissues."""
+def data_residual(tissues: Tensor, batch: Batch) -> Tensor:
+    """(V, 47) what the exact data-consistency step of `physics.consistency` would add to these tissues."""
     estimate, scale = batch["estimate"], batch["scale"]
     seen = resolve(tissues.view_as(estimate) * scale, batch["resolution"], batch.get("measured")) / scale
     return (estimate - seen).reshape(-1, UNKNOWNS)
 
 
+def _zeroed(layer: nn.Linear) -> nn.Linear:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
 class Stage(nn.Module):
-    """Each voxel keeps a wide state, hears a narrow message from each neighbour, and thinks it over alone."""
+    """One unrolled iteration: message passing between neighbouring voxels, then a gated MLP on each voxel's state.
 
-    def __init__(self, width: int, message: int, first: bool) -> None:
+    Messages are narrower than the state, which makes this several times cheaper than a convolution of it.
+    """
+
+    def __init__(self, width: int, message: int, features: int) -> None:
         super().__init__()
-        self.read = nn.Linear(UNKNOWNS + (FEATURES if first else 0), width, bias=first)
-        self.tell = nn.Linear(width, message, bias=False)
-        self.hear = nn.Linear(len(OFFSETS) * message, width, bias=False)
-        self.gate, self.value = nn.Linear(width, 3 * width // 2), nn.Linear(width, 3 * width // 2)
-        self.close = nn.Linear(3 * width // 2, width, bias=False)
+        hidden = 3 * width // 2
+        self.embed = nn.Linear(UNKNOWNS + features, width, bias=features > 0)
+        self.to_message = nn.Linear(width, message, bias=False)
+        self.aggregate = nn.Linear(len(OFFSETS) * message, width, bias=False)
+        self.gate, self.value = nn.Linear(width, hidden), nn.Linear(width, hidden)
+        self.project = nn.Linear(hidden, width, bias=False)
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
-        self.write = nn.Linear(width, UNKNOWNS)
-        for parameter in self.write.parameters():
-            nn.init.zeros_(parameter)
+        self.to_correction = _zeroed(nn.Linear(width, UNKNOWNS))
 
-    def forward(self, states: list[Tensor], news: Tensor, neighbours: Tensor) -> Tensor:
+    def forward(self, states: list[Tensor], inputs: Tensor, neighbours: Tensor) -> Tensor:
         """A (V, 47) correction of the tissues. The (CHUNK, width) `states` are replaced one by one, to save memory."""
-        for index, part in enumerate(news.split(CHUNK)):
-            states[index] = states[index] + self.read(part)
-        messages = functional.pad(torch.cat([self.tell(state) for state in states]), (0, 0, 1, 0))
+        for index, part in enumerate(inputs.split(CHUNK)):
+            states[index] = states[index] + self.embed(part)
+        # Row 0 stands for a missing neighbour.
+        messages = functional.pad(torch.cat([self.to_message(state) for state in states]), (0, 0, 1, 0))
         for index, rows in enumerate(neighbours.split(CHUNK)):
-            state = states[index] + self.hear(_gather(messages, rows))
+            received = messages.index_select(0, rows.flatten().long())  # with int32, the gradient is 3 times slower
+            state = states[index] + self.aggregate(received.view(len(rows), -1))
             normal = self.norm(state)
-            states[index] = state + self.close(functional.silu(self.gate(normal)) * self.value(normal))
-        return torch.cat([self.write(state) for state in states])
+            states[index] = state + self.project(functional.silu(self.gate(normal)) * self.value(normal))
+        return torch.cat([self.to_correction(state) for state in states])
+
+
+class Heads(nn.Module):
+    """From a voxel's last state, its diffusion tensor and the probability of a fibre near each direction."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(width + 6, 4 * width // 3)
+        self.to_outputs = _zeroed(nn.Linear(4 * width // 3, sh.COEFFICIENTS + 6 + 1))
+
+    def forward(self, state: Tensor, fitted: Tensor) -> Tensor:
+        """(V, 45 + 6) SH series: the fibre logit's, then the tensor's in the units of the (V, 6) `fitted` one."""
+        with mixed_precision():
+            inputs = torch.cat([functional.layer_norm(state, state.shape[1:]), fitted.to(state.dtype)], 1)
+            outputs = self.to_outputs(functional.silu(self.hidden(inputs)))
+        logits, correction, gain = outputs.float().split([sh.COEFFICIENTS, 6, 1], 1)
+        # The tensor starts as the plain fit, whose anisotropy is scaled as a whole to take out what noise adds.
+        kept = fitted * functional.pad(STEP_SIZE * gain.expand(-1, 5), (1, 0)).exp()
+        start = functional.pad(logits.new_full((1,), START_LOGIT), (0, sh.COEFFICIENTS - 1))
+        return torch.cat([logits + start, kept + STEP_SIZE * correction], 1)
 
 
 class KQNetwork(Network):
     """Batches hold what `inputs.prepare` gives, stacked, and perhaps a `guess` to start from in place of `estimate`.
 
-    For the loss they add `target` and `mask`, of all the voxels or of the middle slice of three, and a (47, 47)
-    `convert` and each voxel's `gain`, which take the target to the network's frame and units.
+    For training they add the targets that `loss.Loss` lists.
     """
 
-    spread: Tensor
-    degrees: Tensor
-    slope: Tensor
+    typical_size: Tensor
+    tensor_gain: Tensor
     turns: Tensor
     feature_turns: Tensor
     orders: Tensor
 
-    def __init__(self, stages: int, width: int, message: int) -> None:
+    def __init__(self, stages: int, width: int, message: int, heads: bool = False) -> None:
         super().__init__()
-        self.stages = nn.ModuleList(Stage(width, message, first=index == 0) for index in range(stages))
-        self.doubt = nn.Sequential(nn.Linear(width, 64), nn.SiLU(), nn.Linear(64, DEGREES))
-        self.register_buffer("spread", torch.tensor(SPREAD), persistent=False)
-        self.register_buffer("degrees", torch.eye(DEGREES)[GROUP[:GM]], persistent=False)
-        self.register_buffer("slope", torch.tensor(SLOPE), persistent=False)
-        for name, table in zip(("turns", "feature_turns", "orders"), symmetries(), strict=True):
+        self.features = FEATURES if heads else BASIC_FEATURES
+        self.stages = nn.ModuleList(Stage(width, message, 0 if index else self.features) for index in range(stages))
+        self.log_variance = nn.Sequential(nn.Linear(width, 64), nn.SiLU(), nn.Linear(64, DEGREES))
+        self.heads = Heads(width) if heads else None
+        self.criterion = Loss()
+        tables = dict(zip(("turns", "feature_turns", "orders"), symmetries(), strict=True))
+        for name, table in (tables | {"typical_size": TYPICAL_SIZE, "tensor_gain": TENSOR_GAIN}).items():
             self.register_buffer(name, torch.tensor(table), persistent=False)
 
-    def forward(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
-        """Each stage's (V, 47) tissues over the scale, and the (V, 5) log of the squared error in each degree."""
+    def forward(self, batch: Batch) -> Prediction:
         table, features = batch["neighbours"], batch["features"]
         first_rows = torch.arange(len(table), device=table.device, dtype=table.dtype)[:, None, None] * table.shape[1]
         table, turn = table + first_rows * (table > 0), None
         if self.training:
-            # The stages see each example turned. The data step stays in the frame of the measurements.
+            # Augmentation: the stages see each example mirrored or transposed. The data step stays in the scan's frame.
             way = torch.randint(len(self.orders), (len(table),), device=table.device)
             turn, features = self.turns[way], features @ self.feature_turns[way]
             table = table.gather(2, self.orders[way][:, None].expand_as(table))
+        features = features.flatten(0, 1)
 
-        def turned(values: Tensor, back: bool = False) -> Tensor:
+        def turned(series: Tensor, back: bool = False) -> Tensor:
             if turn is None:
-                return values
-            return (values.view(len(turn), -1, UNKNOWNS) @ (turn.mT if back else turn)).view_as(values)
+                return series
+            matrix = turn[:, : series.shape[1], : series.shape[1]]
+            return (series.unflatten(0, (len(turn), -1)) @ (matrix.mT if back else matrix)).flatten(0, 1)
 
         tissues = batch.get("guess", batch["estimate"]).reshape(-1, UNKNOWNS)
-        news = torch.cat([turned(tissues / self.spread), features.flatten(0, 1)], 1)
+        inputs = torch.cat([turned(tissues / self.typical_size), features[:, : self.features]], 1)
         states = [tissues.new_zeros(())] * len(tissues.split(CHUNK))
-        history: list[Tensor] = []
+        iterates: list[Tensor] = []
         for stage in self.stages:
-            if history:
-                news = turned(4 * data_step(tissues, batch) / self.spread)
+            if iterates:
+                inputs = turned(data_residual(tissues, batch) / (STEP_SIZE * self.typical_size))
             with mixed_precision():
-                correction = stage(states, news, table.flatten(0, 1))
-            tissues = tissues + turned(correction * (0.25 * self.spread), back=True)
-            history.append(tissues)
-        return history, torch.cat([self.doubt(0.5 * state.detach().float()) for state in states]) - 2
+                correction = stage(states, inputs, table.flatten(0, 1))
+            tissues = tissues + turned(correction * (STEP_SIZE * self.typical_size), back=True)
+            iterates.append(tissues)
+        # The error estimate is detached, so that learning it can't cost the tissues anything.
+        log_variance = torch.cat([self.log_variance(0.5 * state.detach().float()) for state in states])
+        prediction = Prediction(iterates, log_variance + START_LOG_VARIANCE)
+        if self.heads is None:
+            return prediction
+        series = torch.cat(list(map(self.heads, states, features[:, TENSOR].split(CHUNK))))
+        logits, tensors = (turned(part, back=True) for part in series.split(sh.COEFFICIENTS, 1))
+        return prediction._replace(fibre_logits=logits, tensors=tensors / self.tensor_gain)
 
     def loss(self, batch: Batch) -> Tensor:
-        history, doubt = self(batch)
-        goal = (batch["target"].flatten(1, -2) @ batch["convert"] * batch["gain"]).flatten(0, 1)
-        weight = batch["mask"].flatten()
-        if len(doubt) > len(goal):
-            *history, doubt = (
-                values.unflatten(0, (len(batch["mask"]), 3, -1))[:, 1].flatten(0, 1) for values in (*history, doubt)
-            )
-        error = (history[-1] - goal).square()
-        by_degree = error[:, :GM] @ self.degrees
-        # Roots make the answer a median more than a mean: sharper, and zero where there are probably no fibres.
-        distance = (by_degree.sum(1) + 2e-4).sqrt() + 0.6 * (by_degree[:, 0] + 1e-4).sqrt()
-        distance = distance + 0.2 * (error[:, GM:].sum(1) + 1e-3).sqrt()
-        cosine = functional.cosine_similarity(history[-1][:, 1:GM], goal[:, 1:GM], eps=0.05)
-        earlier = sum(((tissues - goal).square().sum(1) + 1e-3).sqrt() for tissues in history[:-1]) / len(history)
-        surprise = (doubt + (by_degree.detach() + 1e-4) * (-doubt).exp()).mean(1) + 6
-        total = distance + goal[:, 0].clamp(0, 0.7) * (1 - cosine) + 0.1 * earlier + 0.02 * surprise
-        mean = (total * weight).sum() / weight.sum().clamp(min=1)
-        return mean + self._twin_loss(history[-1], goal, batch) if "bundle" in batch else mean
-
-    def _twin_loss(self, tissues: Tensor, goal: Tensor, batch: Batch) -> Tensor:
-        """How far the answers for twins differ by other than their goals do.
-
-        The best guess for one scan shrinks whatever is uncertain towards the usual, and so would hide part of a loss
-        in one bundle, or share it with the others. This holds the slope at 1, in each degree, over a crop.
-        """
-        bundle, count = batch["bundle"], len(batch["bundle"])
-        found, true = (values.view(*batch["mask"].shape, -1)[..., :GM] / batch["gain"] for values in (tissues, goal))
-        change = true[-count:] - true[:count]
-        error = found[-count:] - found[:count] - change
-        crossing = torch.minimum(bundle, (true[:count, :, 0] - bundle).clamp(0) + 0.1)
-        weight = (batch["mask"][:count] * crossing)[..., None]
-        power = (weight * change.square()).sum(1) @ self.degrees + 1e-3
-        slopes = (weight * error * change).sum(1) @ self.degrees / power
-        scatter = (weight * error.square()).sum((1, 2)) / power.sum(1)
-        return (slopes.square() @ self.slope + SCATTER * (scatter + 1e-2).sqrt()).mean()
+        return self.criterion(self(batch), batch)
 
     def muon_weights(self) -> list[Tensor]:
-        return [weight for name, weight in self.stages.named_parameters() if weight.ndim == 2 and ".write." not in name]
+        """All matrices but those of the output layers."""
+        named = self.named_parameters()
+        outputs = (".to_correction.", ".to_outputs.", "log_variance.")
+        return [weight for name, weight in named if weight.ndim == 2 and not any(part in name for part in outputs)]

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from kqfold.methods.fod.kqnet.inputs import BELOW_ABOVE, FEATURES, OFFSETS, TENSOR, tissue_rotation
+from kqfold.methods.fod.kqnet.inputs import ALL_SHELL_TENSOR, BELOW_ABOVE, FEATURES, OFFSETS, TENSOR, tissue_rotation
 
 TURNS = [
     np.eye(3)[axes] * np.array(signs)[:, None]
@@ -18,7 +18,7 @@ def symmetries() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     ways = []
     for turn in TURNS:
         tissues, features = tissue_rotation(turn).T, np.eye(FEATURES, dtype="f4")
-        features[TENSOR, TENSOR] = tissues[:6, :6]
+        features[TENSOR, TENSOR] = features[ALL_SHELL_TENSOR, ALL_SHELL_TENSOR] = tissues[:6, :6]
         features[BELOW_ABOVE, BELOW_ABOVE] = np.eye(2)[:: int(turn[0, 0])]
         ways.append((tissues, features, ((OFFSETS @ turn)[:, None] == OFFSETS).all(2).argmax(1)))
     tissues, features, orders = map(np.array, zip(*ways, strict=True))
