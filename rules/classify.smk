@@ -91,7 +91,7 @@ rule classify_fit:
     resources:
         mem_mb=scaled(4000, 10),
         runtime=classify_minutes,
-        gpu=lambda wildcards: gpus_for(classifier(wildcards).method),
+        gpu=lambda wildcards: gpus_for(method_record("classify", classifier(wildcards).method)),
     params:
         **stage(
             "studies.classify.train:fit_method",

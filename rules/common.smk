@@ -12,7 +12,7 @@ from pathlib import Path
 from snakemake.settings.enums import RerunTrigger
 
 from kqfold.errors import InputError
-from kqfold.methods.registry import CLASSICAL, SHIPPED, locate
+from kqfold.methods.registry import locate, method_record
 from kqfold.methods.trust import trust
 from kqfold.settings import NAME_PATTERN
 from kqfold.sources.base import bids_label
@@ -115,12 +115,17 @@ def method_class(wildcards):
     return plan.located(wildcards.study, wildcards.method)
 
 
-def gpus_for(method):
-    return 0 if method in CLASSICAL else GPUS
+def gpus_for(record):
+    return GPUS if record.network else 0
+
+
+def study_record(study, run):
+    """The registry's record of the method behind one of a study's runs."""
+    return method_record(settings.studies[study].task, settings.studies[study].method(run).method)
 
 
 def method_gpus(wildcards):
-    return gpus_for(settings.studies[wildcards.study].method(wildcards.method).method)
+    return gpus_for(study_record(wildcards.study, wildcards.method))
 
 
 def member(wildcards):
@@ -152,7 +157,7 @@ def applied_class(wildcards):
 
 
 def applied_gpus(wildcards):
-    return gpus_for(plan.applied[wildcards.application].method)
+    return gpus_for(plan.applied[wildcards.application].record)
 
 
 def sidecars_of(application):
@@ -173,6 +178,7 @@ wildcard_constraints:
 onstart:
     # Under a limit on the rate of jobs, each finished job leaves a timer that wakes the scheduler every second from then
     # on, which soon takes a whole core. Snakemake's default, 100 a second, is never reached here, so that one is lifted.
+    # No setting can do it: the option has no value for none, and a timer of a longer span would hold up the exit.
     rate = workflow.scheduling_settings.max_jobs_per_timespan
     if rate and (rate.max_jobs, rate.timespan) == (100, 1):
         workflow.scheduler.job_rate_limiter = None

@@ -232,7 +232,7 @@ rule evaluate_fod:
     resources:
         mem_mb=scaled(4000, 5),
         runtime=scaled(10, 0.3),
-        gpu=lambda wildcards: gpus_for(settings.studies[wildcards.study].method(run_of(wildcards)[1]).method),
+        gpu=lambda wildcards: gpus_for(study_record(wildcards.study, run_of(wildcards)[1])),
     params:
         **stage(
             "studies.fod.evaluate:evaluate_fod",
@@ -303,7 +303,9 @@ def apply_fod_args(wildcards):
 
 
 def apply_fod_reads(wildcards):
-    return apply_fod_args(wildcards), SHIPPED if settings.apply[wildcards.application].model == "kqnet" else None
+    """A method that is applied by name reads its shipped weights."""
+    applied = plan.applied[wildcards.application]
+    return apply_fod_args(wildcards), applied.folder or applied.record.shipped
 
 
 rule apply_fod:

@@ -41,6 +41,10 @@ def pretrain_args(wildcards):
     }
 
 
+def pretrained_class(wildcards):
+    return locate("fod", settings.pretrain[wildcards.pretraining].network.method)
+
+
 rule pretrain:
     input:
         needs("pretrain"),
@@ -56,6 +60,6 @@ rule pretrain:
         runtime=scaled(240),
         gpu=GPUS,
     params:
-        **stage("stages.pretrain:pretrain", pretrain_args, lambda wildcards: locate("fod", "kqnet")),
+        **stage("stages.pretrain:pretrain", pretrain_args, pretrained_class),
     script:
         "../scripts/run_stage.py"

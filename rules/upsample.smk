@@ -1,6 +1,8 @@
 # An upsample study, from full scans to its scores, and its models on new scans.
 
-from kqfold.methods.registry import EXTRAS
+from typing import get_args
+
+from kqfold.methods.registry import Extra
 from kqfold.workflow.upsample import structural_files
 
 try:
@@ -57,7 +59,7 @@ rule upsample_extra:
     log:
         "results/logs/upsample_extra/{study}/{kind}/{cohort}/{scan}.log",
     wildcard_constraints:
-        kind=one_of(EXTRAS.values()),
+        kind=one_of(get_args(Extra)),
     conda:
         "../envs/kqfold.yaml"
     threads: 2
@@ -89,9 +91,8 @@ def upsample_train_args(wildcards):
 
 
 def upsample_train_reads(wildcards):
-    """kqnet's model folder only points to the shipped weights, and all that used it must rerun when they change."""
-    is_shipped = settings.studies[wildcards.study].method(wildcards.method).method == "kqnet"
-    return upsample_train_args(wildcards), SHIPPED if is_shipped else None
+    """A frozen method's model folder only points to the shipped weights, and all that used it must rerun when they change."""
+    return upsample_train_args(wildcards), study_record(wildcards.study, wildcards.method).shipped
 
 
 rule upsample_train:

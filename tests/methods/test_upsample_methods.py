@@ -11,10 +11,11 @@ from kqfold.data.grid import Grid
 from kqfold.data.scan import Scan
 from kqfold.errors import InputError
 from kqfold.methods.registry import MethodSettings
+from kqfold.methods.tiling import tiles
 from kqfold.methods.upsample.base import Upsampler
 from kqfold.methods.upsample.classical import interpolation_matrix
 from kqfold.methods.upsample.learned import Experience
-from kqfold.methods.upsample.patches import Normalisation, tiles
+from kqfold.methods.upsample.patches import Normalisation
 from kqfold.physics.simulator.subject import make_gradients
 from kqfold.sphere.spread import spread_directions
 

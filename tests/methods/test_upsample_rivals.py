@@ -13,10 +13,11 @@ from kqfold.data.images import write_image
 from kqfold.data.structural import StructuralFiles
 from kqfold.errors import InputError
 from kqfold.files import write_arrays
-from kqfold.methods.registry import EXTRAS, MethodSettings
+from kqfold.methods.registry import MethodSettings
+from kqfold.methods.tiling import windows
 from kqfold.methods.upsample.base import Upsampler
 from kqfold.methods.upsample.features import FEATURES
-from kqfold.methods.upsample.patches import Layout, windows
+from kqfold.methods.upsample.patches import Layout
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.structural import structural_images
 from kqfold.physics.simulator.subject import make_gradients, simulate
@@ -54,7 +55,7 @@ def subjects(tmp_path_factory):
 
 
 def stored(root, name):
-    return StoredScan.read(root / "stored", root / EXTRAS.get(name, ""))
+    return StoredScan.read(root / "stored", root / (MethodSettings(method=name).extra or ""))
 
 
 def train(subjects, folder, name, steps, **settings):

@@ -110,7 +110,7 @@ def test_results(finished):
         ("config.yaml", "epochs: 1", "epochs: 2", {"train_fod": 1, "evaluate_fod": 1, "apply_fod": 1}, "undersample"),
         ("config.yaml", "[0.3]", "[{rate: 0.3, power: 4.0}]", {}, "summary"),
         ("lib/kqfold/layers/sphereconv.py", "TERMS = 4", "TERMS = 3", {"train_fod": 1, "apply_fod": 1}, "undersample"),
-        ("lib/kqfold/methods/registry.py", '"csd": "csd:CSD",', '"csd": "csd:CSD", "new": "new:New",', {}, "summary"),
+        ("lib/kqfold/methods/registry.py", '"joint": M', '"new": MethodRecord("new:New"), "joint": M', {}, "summary"),
         ("lib/kqfold/layers/sphereconv.py", "DeepSphere's", "The", {}, "summary"),
         ("lib/kqfold/metrics/fod.py", "ERROR_CAP = 2.0", "ERROR_CAP = 3.0", {"evaluate_fod": 3}, "train_fod"),
         ("lib/kqfold/studies/fod/report.html", "Lower is", "Less is", {"summarise_fod": 1}, "evaluate_fod"),

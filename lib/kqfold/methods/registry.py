@@ -1,6 +1,7 @@
 """The methods that a config can name, and how it names them. Nothing here imports a method."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,64 +12,91 @@ from kqfold.training.recipe import Optimiser, Precision
 
 Size = Literal["small", "paper"]
 Extra = Literal["structural", "fods", "noddi"]
+Reads = Literal["tensors", "odfs", "covariates"]
 
 # task -> the class in kqfold.methods.<task>.base that its methods extend
 BASES = {"fod": "FodMethod", "classify": "Classifier", "upsample": "Upsampler"}
+SHIPPED = Path(__file__).parent / "fod" / "kqnet" / "shipped"
+DEFAULT_METHOD = "kqnet"  # of the commands, when they are given no model
 
-# task -> short name -> module:Class, the module being under kqfold.methods.<task>
+
+@dataclass(frozen=True)
+class MethodRecord:
+    """What the workflow must know of a method to plan its jobs, which it does without importing the method."""
+
+    location: str  # module:Class, the module being under kqfold.methods.<task>
+    network: bool = True  # without one, its jobs ask for no GPU
+    frozen: bool = False  # it runs its shipped weights as they are, so a study does not train it
+    shipped: Path | None = None  # the model folder that comes with the package
+    needs: Extra | None = None  # of an upsampler: what it needs of each scan beyond its signal
+    other_shells: bool = True  # of an upsampler: whether it predicts shells that were not measured
+    reads: Reads = "tensors"  # of a classifier
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether another seed gives another model."""
+        return self.network and not self.frozen
+
+
 METHODS = {
     "fod": {
-        "csd": "csd:CSD",
-        "smoothed-csd": "csd:SmoothedCSD",
-        "joint": "joint:JointKQ",
-        "kqnet": "kqnet.method:KQNet",
-        "mvvs": "volterra:MVVSSphereConv",
-        "mvc": "volterra:MVCSphereConv",
-        "sphereconv": "volterra:SphereConvAlone",
-        "s2-unet": "s2unet:S2UNet",
-        "cnn-3d": "cnn3d:CNN3D",
-        "fod-net": "fodnet:FODNet",
+        "kqnet": MethodRecord("kqnet.method:KQNet", shipped=SHIPPED),
+        "csd": MethodRecord("csd:CSD", network=False),
+        "smoothed-csd": MethodRecord("csd:SmoothedCSD", network=False),
+        "joint": MethodRecord("joint:JointKQ", network=False),
+        "mvvs": MethodRecord("volterra:MVVSSphereConv"),
+        "mvc": MethodRecord("volterra:MVCSphereConv"),
+        "sphereconv": MethodRecord("volterra:SphereConvAlone"),
+        "s2-unet": MethodRecord("s2unet:S2UNet"),
+        "cnn-3d": MethodRecord("cnn3d:CNN3D"),
+        "fod-net": MethodRecord("fodnet:FODNet"),
     },
     "classify": {
-        "logistic": "logistic:LogEuclideanLogistic",
-        "covariates": "covariates:CovariatesOnly",
-        "mvc-net": "mvc_net:MVCNet",
-        "mvvs-net": "mvvs_net:MVVSNet",
-        "tangent-net": "tangent_net:TangentNet",
-        "dti-manifoldnet": "dti_manifoldnet:DTIManifoldNet",
-        "odf-manifoldnet": "odf_manifoldnet:ODFManifoldNet",
-        "resnet-34": "resnet:ResNet34",
-        "capsulenet": "capsulenet:CapsuleNet",
+        "logistic": MethodRecord("logistic:LogEuclideanLogistic", network=False),
+        "covariates": MethodRecord("covariates:CovariatesOnly", network=False, reads="covariates"),
+        "mvc-net": MethodRecord("mvc_net:MVCNet"),
+        "mvvs-net": MethodRecord("mvvs_net:MVVSNet"),
+        "tangent-net": MethodRecord("tangent_net:TangentNet"),
+        "dti-manifoldnet": MethodRecord("dti_manifoldnet:DTIManifoldNet"),
+        "odf-manifoldnet": MethodRecord("odf_manifoldnet:ODFManifoldNet", reads="odfs"),
+        "resnet-34": MethodRecord("resnet:ResNet34"),
+        "capsulenet": MethodRecord("capsulenet:CapsuleNet"),
     },
     "upsample": {
-        "lowres": "classical:Lowres",
-        "sh": "classical:SHInterpolation",
-        "kqnet": "kqnet:ShippedKQNet",
-        "pccnn": "pccnn:PCCNN",
-        "pccnn-bv": "pccnn:PCCNNBv",
-        "pccnn-sp": "pccnn:PCCNNSp",
-        "pccnn-bv-sp": "pccnn:PCCNNBvSp",
-        "rcnn": "rcnn:RCNN",
-        "qspace-cgan": "qspace_cgan:QSpaceCGAN",
-        "sr-q-dl": "sr_q_dl:SRqDL",
-        "fod-net": "fodnet:FODNet",
+        "lowres": MethodRecord("classical:Lowres", network=False),
+        "sh": MethodRecord("classical:SHInterpolation", network=False),
+        "kqnet": MethodRecord("kqnet:ShippedKQNet", frozen=True, shipped=SHIPPED, other_shells=False),
+        "pccnn": MethodRecord("pccnn:PCCNN"),
+        "pccnn-bv": MethodRecord("pccnn:PCCNNBv"),
+        "pccnn-sp": MethodRecord("pccnn:PCCNNSp"),
+        "pccnn-bv-sp": MethodRecord("pccnn:PCCNNBvSp"),
+        "rcnn": MethodRecord("rcnn:RCNN"),
+        "qspace-cgan": MethodRecord("qspace_cgan:QSpaceCGAN", needs="structural"),
+        "sr-q-dl": MethodRecord("sr_q_dl:SRqDL", needs="noddi"),
+        "fod-net": MethodRecord("fodnet:FODNet", needs="fods"),
     },
 }
 
 
-# Methods with no network, whose jobs never ask for a GPU
-CLASSICAL = ("csd", "smoothed-csd", "joint", "lowres", "sh", "logistic", "covariates")
-# FOD methods that `apply` and `kqfold reconstruct` can run with no model folder. For kqnet that means SHIPPED.
-UNTRAINED = ("kqnet", "csd", "smoothed-csd", "joint")
-# What an upsampler needs of each scan beyond its signal. The Snakefile must know, and imports no method.
-EXTRAS: dict[str, Extra] = {"qspace-cgan": "structural", "fod-net": "fods", "sr-q-dl": "noddi"}
-SHIPPED = Path(__file__).parent / "fod" / "kqnet" / "shipped"
+def method_record(task: str, method: str) -> MethodRecord:
+    """The record of a method by its short name. A user's `module:Class` is taken for a network to be trained."""
+    return METHODS[task].get(method) or MethodRecord(method)
+
+
+def pretrained_or_classical() -> list[str]:
+    """The FOD methods that `apply` and `kqfold reconstruct` can run by name, with no model folder of the user's."""
+    return [name for name, record in METHODS["fod"].items() if record.shipped or not record.network]
+
+
+def fod_model_folder(model: Path | str) -> Path | None:
+    """The folder that a model's path, or a name of `pretrained_or_classical`, stands for. A classical one has none."""
+    return METHODS["fod"][str(model)].shipped if model in pretrained_or_classical() else Path(model)
 
 
 def locate(task: str, method: str) -> str:
     """The `module:Class` of a method, named either so or by its short name."""
     if method in METHODS[task]:
-        return f"kqfold.methods.{task}.{METHODS[task][method]}"
+        return f"kqfold.methods.{task}.{METHODS[task][method].location}"
     if re.fullmatch(r"\w+(\.\w+)*:\w+", method):
         return method
     raise ValueError(f"{method!r} is not a {task} method. Use one of {', '.join(METHODS[task])}, or module:Class")
@@ -89,7 +117,7 @@ class MethodSettings(Settings):
     options: dict[str, Any] = {}
     start: Path | None = None  # a model folder whose weights training starts from; `shipped` is kqnet's
     seed: NonNegativeInt = 0
-    needs: Extra | None = None  # for a user's own upsampler, what EXTRAS says of kqfold's
+    needs: Extra | None = None  # for a user's own upsampler, in place of a MethodRecord's
     # These replace the values in the method's own recipe.
     epochs: NonNegativeInt | None = None  # 0 scores the weights of `start` as they are
     batch: PositiveInt | None = None
@@ -102,7 +130,7 @@ class MethodSettings(Settings):
     @property
     def extra(self) -> Extra | None:
         """What this method needs of each scan beyond its signal, if it is an upsampler."""
-        return EXTRAS.get(self.method, self.needs)
+        return method_record("upsample", self.method).needs or self.needs
 
     def seeded(self, count: int) -> list[Self]:
         """This method with its own seed, then with the next ones."""

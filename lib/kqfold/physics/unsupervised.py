@@ -12,7 +12,7 @@ from scipy.optimize import nnls
 
 from kqfold.data.gradients import Gradients
 from kqfold.data.scan import Scan
-from kqfold.data.tensors import design_matrix
+from kqfold.data.table import fixes_a_tensor
 from kqfold.errors import InputError
 from kqfold.physics.bias import polynomials
 from kqfold.physics.tensors import fit_tensors, fractional_anisotropy
@@ -33,7 +33,7 @@ def fit_responses(scan: Scan, absolute: bool = False) -> tuple[np.ndarray, np.nd
     response decays too slowly.
     """
     gradients = scan.gradients
-    if np.linalg.matrix_rank(design_matrix(gradients)) < 7:
+    if not fixes_a_tensor(gradients):
         raise InputError(
             f"The scan ({gradients}) has fewer than six distinct directions, too few to estimate responses. "
             "Give responses from a longer scan with the same shells."

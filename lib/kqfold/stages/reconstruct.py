@@ -15,7 +15,7 @@ from kqfold.data.table import fixes_a_tensor
 from kqfold.errors import InputError, about
 from kqfold.methods.fod.base import Estimate, FodMethod
 from kqfold.methods.fod.short import ShortScan
-from kqfold.methods.registry import SHIPPED, UNTRAINED, MethodSettings
+from kqfold.methods.registry import MethodSettings, fod_model_folder
 from kqfold.metrics.fod import white_matter
 from kqfold.physics.csd import GM
 from kqfold.physics.maps import peak_maps, tensor_maps, tissue_maps
@@ -102,10 +102,9 @@ def reconstruct_scan(
 ) -> Reconstruction:
     """The result of `reconstruct`, saved if there is an `out`."""
     files = given_scan(source)
-    if model in UNTRAINED and model != "kqnet":
+    if not (folder := fod_model_folder(model)):
         method = FodMethod.build(MethodSettings.model_validate(model), device)
     else:
-        folder = SHIPPED if model == "kqnet" else Path(model)
         method = FodMethod.load(folder, device)
         responses = responses or (folder if (folder / "wm_response.txt").exists() else None)
     normalise = responses is not None if normalise is None else normalise

@@ -12,7 +12,7 @@ from kqfold.data.grid import Grid
 from kqfold.data.structural import StructuralFiles, StructuralScan
 from kqfold.data.table import MIN_SHELL_VOLUMES, read_scheme
 from kqfold.errors import InputError, about
-from kqfold.methods.registry import MethodSettings
+from kqfold.methods.registry import DEFAULT_METHOD, MethodSettings
 from kqfold.methods.upsample.base import Upsampler
 from kqfold.preprocess.cohort_scan import CohortScan, Source, checked_scan, given_scan
 from kqfold.results import Volumes
@@ -59,7 +59,7 @@ def upsample_scan(
     files = given_scan(source)
     inputs = [*files.paths(), *targets.paths(), *(dict(structural).values() if structural else ())]
     output = Volumes.folder(out, inputs)
-    shipped = MethodSettings(method="kqnet", name="kqnet")
+    shipped = MethodSettings.model_validate(DEFAULT_METHOD)
     method = Upsampler.load(model, device) if model else Upsampler.build(shipped, device)
     if method.gives != "signal":
         raise InputError(f"{model} holds {method.label}, which {NO_SIGNAL[method.gives]}. Name another model.")

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeInt, StringConstraints, ValidationInfo, field_validator, model_validator
 
 from kqfold.errors import InputError
-from kqfold.methods.registry import CLASSICAL, MethodSettings, locate
+from kqfold.methods.registry import MethodRecord, MethodSettings, locate, method_record
 from kqfold.settings import Name, Settings
 from kqfold.sources.base import Entry
 from kqfold.studies.scores import Score
@@ -34,7 +34,6 @@ class Study(Settings):
     """A subclass narrows `task` to its own name."""
 
     baselines: ClassVar[tuple[str, ...]] = ()  # methods that head every table of the task
-    untrained: ClassVar[tuple[str, ...]] = CLASSICAL  # methods that a seed does not change
     scores: ClassVar[Mapping[str, Score]] = {}  # the metrics that the report may show, in its order
 
     task: str
@@ -86,7 +85,12 @@ class Study(Settings):
         return [run for method in self.methods for run in self.seeded(method)]
 
     def seeded(self, method: MethodSettings) -> list[MethodSettings]:
-        return method.seeded(1 if method.method in self.untrained or method.epochs == 0 else self.seeds)
+        """A method's runs: one for each seed, or only one if a seed changes nothing."""
+        return method.seeded(self.seeds if self.record(method).is_seeded and method.epochs != 0 else 1)
+
+    def record(self, method: MethodSettings) -> MethodRecord:
+        """What the registry says of one of the study's methods."""
+        return method_record(self.task, method.method)
 
     def method(self, name: str) -> MethodSettings:
         return next(run for run in self.runs if run.name == name)

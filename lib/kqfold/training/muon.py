@@ -1,4 +1,8 @@
-"""Muon (Jordan et al., 2024) for hidden weight matrices and Adam for the rest, as one optimiser."""
+"""Muon (Jordan et al., 2024) for hidden weight matrices and Adam for the rest, as one optimiser.
+
+`torch.optim.Muon` refuses convolution kernels, always works in bfloat16, which most CPUs emulate, and is newer than the
+oldest torch that kqfold supports. A test holds this to it.
+"""
 
 from collections.abc import Iterable
 from typing import Any

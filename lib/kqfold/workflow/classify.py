@@ -6,7 +6,7 @@ from typing import Any
 from kqfold.errors import InputError
 from kqfold.methods.registry import MethodSettings
 from kqfold.studies.classify.labels import find_tracts, read_labels
-from kqfold.studies.classify.settings import COVARIATES, ClassifyStudy
+from kqfold.studies.classify.settings import ClassifyStudy
 from kqfold.tracts.settings import TRACTS, Atlas
 from kqfold.training.model import read_description, read_part
 from kqfold.workflow.plan import Plan
@@ -43,8 +43,8 @@ def _methods(plan: Plan, study: ClassifyStudy) -> dict[str, MethodSettings]:
         check_atlas(plan, study.atlas, cohort)
     if plan.images(study.cohort):
         find_tracts(study.tracts or (), TRACTS)
-    elif any(method.method == "odf-manifoldnet" for method in methods):
-        raise InputError(f"odf-manifoldnet reads ODFs, and cohort {study.cohort} has only tensors. Remove that method.")
+    elif on_odfs := [method.method for method in methods if study.record(method).reads == "odfs"]:
+        raise InputError(f"{on_odfs[0]} reads ODFs, and cohort {study.cohort} has only tensors. Remove that method.")
     return {method.name: method for method in methods}
 
 
@@ -67,7 +67,7 @@ def _facts(plan: Plan, application: str) -> dict[str, Any]:
 
 
 def _check_application(plan: Plan, name: str) -> None:
-    if plan.applied[name].method == COVARIATES:
+    if plan.applied[name].record.reads == "covariates":
         raise InputError("the covariates baseline reads no scan. Choose another model.")
     if plan.images(cohort := plan.config.apply[name].cohort):
         study = _trained_by(plan, name)

@@ -11,8 +11,6 @@ from kqfold.report.templates import TEMPLATE_FOLDERS
 
 PACKAGE = Path(__file__).parents[1]
 REGISTRY = PACKAGE / "methods" / "registry.py"
-# They list every method. What they say of one reaches its jobs as their arguments and among `names`, below.
-TABLES_OF_METHODS = {"METHODS", "CLASSICAL", "UNTRAINED", "EXTRAS"}
 
 
 @cache
@@ -82,7 +80,8 @@ def _counts(statement: ast.stmt, path: Path) -> bool:
         case ast.Pass() | ast.Expr(value=ast.Constant()):
             return False
         case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
-            return not (path == REGISTRY and name in TABLES_OF_METHODS)
+            # What the table says of one method reaches its jobs as their arguments, and among `digest`'s names.
+            return (path, name) != (REGISTRY, "METHODS")
     return True
 
 

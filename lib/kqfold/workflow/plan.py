@@ -8,7 +8,7 @@ from typing import TypeVar
 from kqfold.config import Config
 from kqfold.data.files import ScanFiles
 from kqfold.errors import InputError
-from kqfold.methods.registry import UNTRAINED, Extra, locate
+from kqfold.methods.registry import Extra, MethodRecord, locate, method_record, pretrained_or_classical
 from kqfold.methods.stored import read_architecture
 from kqfold.preprocess.cohort_scan import AS_WRITTEN, QC_SIDECAR, CohortScan
 from kqfold.provenance import read_json
@@ -36,7 +36,13 @@ class Applied:
 
     @property
     def located(self) -> str:
+        """The method's `module:Class`."""
         return locate(self.task, self.method)
+
+    @property
+    def record(self) -> MethodRecord:
+        """What the registry says of the method."""
+        return method_record(self.task, self.method)
 
 
 def scan_key(entry: Entry) -> str:
@@ -188,7 +194,7 @@ class Plan:
         return applied
 
     def _find_model(self, model: str) -> Applied:
-        if model in UNTRAINED:
+        if model in (by_name := pretrained_or_classical()):
             return Applied("fod", model, None)
         study_name, *words = model.split("/")
         if study := self.config.studies.get(study_name):
@@ -200,7 +206,7 @@ class Plan:
             settings = study.method(words[1])
             return Applied(study.task, settings.method, self.model(study_name, *words), settings.extra)
         if not Path(model).is_dir():
-            raise InputError(f"model {model!r} is not study/method, a model folder, or one of {', '.join(UNTRAINED)}.")
+            raise InputError(f"model {model!r} is not study/method, a model folder, or one of {', '.join(by_name)}.")
         task, settings = read_architecture(Path(model))
         return Applied(task, settings.method, Path(model), settings.extra)
 

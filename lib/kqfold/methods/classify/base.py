@@ -1,16 +1,14 @@
 """What a classifier must do, and the rule for missing data that all of them share."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 
 from kqfold.manifolds.spd_formulas import frechet_mean
 from kqfold.methods.base import Method
-from kqfold.methods.registry import MethodSettings
+from kqfold.methods.registry import MethodSettings, Reads
 from kqfold.training.model import read_description
-
-Reads = Literal["tensors", "odfs", "covariates"]
 
 
 def balancing_weights(labels: np.ndarray) -> np.ndarray:

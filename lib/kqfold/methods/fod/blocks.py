@@ -1,6 +1,5 @@
 """Unpadded networks that read a 3-D block of voxels and give the FODs of its inside, and their use on whole volumes."""
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from kqfold.methods.fod.base import FodMethod
 from kqfold.methods.fod.patch import Patch
 from kqfold.methods.fod.short import ShortScan
 from kqfold.methods.fod.tiled import make_valid, weighted_mean
+from kqfold.methods.tiling import tiles
 from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.sphere import sh
 from kqfold.training.network import Batch, Network
@@ -103,13 +103,11 @@ class BlockMethod(FodMethod):
     @torch.no_grad()
     def predict(self, short: ShortScan) -> np.ndarray:
         tissues, rows = short.aliased[short.scan.mask], np.moveaxis(short.rows, short.sampling.axis, 0)
-        for corner in itertools.product(*(range(0, size, BLOCK) for size in rows.shape)):
-            found = np.argwhere(rows[*(slice(start, start + BLOCK) for start in corner)] >= 0) + corner
-            if len(found):
-                low, high = found.min(0), found.max(0) + 1
-                block = self.network.place({"block": self._read(short, list(map(range, low, high)))[None]})["block"]
-                fods = self.network(block)[0].cpu().numpy()
-                tissues[rows[*found.T], : sh.COEFFICIENTS] = fods[*(found - low).T]
+        for box, _ in tiles(rows >= 0, BLOCK):
+            block = self._read(short, [range(part.start, part.stop) for part in box])
+            fods = self.network(self.network.place({"block": block[None]})["block"])[0].cpu().numpy()
+            inside = rows[box] >= 0
+            tissues[rows[box][inside], : sh.COEFFICIENTS] = fods[inside]
         return make_valid(tissues)
 
     def _read(self, short: ShortScan, spans: Sequence[range]) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A rectangle in one slice."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,17 +35,3 @@ class Patch:
         patch = np.zeros((len(self.rows), len(self.columns), *view.shape[2:]), view.dtype)
         patch[: view.shape[0], : view.shape[1]] = view
         return patch
-
-    def tiles(self, size: int, halo: int) -> Iterator[tuple["Patch", "Patch", tuple[slice, slice]]]:
-        """Tiles that cover this patch: each one, the same with a halo inside the patch, and where it lies in that."""
-
-        def split(span: range) -> Iterator[tuple[range, range, slice]]:
-            for start in range(0, len(span), size):
-                lead = min(halo, start)
-                core = span[start : start + size]
-                yield core, span[start - lead : start + size + halo], slice(lead, lead + len(core))
-
-        for rows, wide_rows, down in split(self.rows):
-            for columns, wide_columns, across in split(self.columns):
-                place = self.axis, self.index
-                yield Patch(*place, rows, columns), Patch(*place, wide_rows, wide_columns), (down, across)

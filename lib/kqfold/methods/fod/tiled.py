@@ -7,6 +7,7 @@ from torch import Tensor
 from kqfold.methods.fod.base import FodMethod
 from kqfold.methods.fod.patch import Patch
 from kqfold.methods.fod.short import ShortScan
+from kqfold.methods.tiling import tiles
 from kqfold.physics.csd import nonnegative
 from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.sphere import healpix, sh
@@ -57,10 +58,10 @@ class TiledMethod(FodMethod):
         mask, axis = short.scan.mask, short.sampling.axis
         to_sh = torch.linalg.pinv(self.network.basis)
         dense = np.zeros(short.aliased.shape, np.float32)
-        for index in range(mask.shape[axis]):
-            for tile, wide, inner in Patch.whole(index, mask.shape, axis).tiles(TILE, self.network.halo):
-                if tile.view(mask).any():
-                    batch = self.network.place({key: value[None] for key, value in self.inputs(short, wide).items()})
-                    amplitudes, isotropic = self.network(batch)
-                    tile.view(dense)[:] = torch.cat([amplitudes @ to_sh, isotropic], -1)[0][inner].cpu().numpy()
+        for index, in_slice in enumerate(np.moveaxis(mask, axis, 0)):
+            for box, tile in tiles(in_slice, TILE, self.network.halo, tight=False):
+                patch = Patch(axis, index, *(range(part.start, part.stop) for part in box))
+                batch = self.network.place({key: value[None] for key, value in self.inputs(short, patch).items()})
+                amplitudes, isotropic = self.network(batch)
+                patch.view(dense)[tile] = torch.cat([amplitudes @ to_sh, isotropic], -1)[0][tile].cpu().numpy()
         return make_valid(dense[mask])  # cutting the series at lmax 8 rings below zero

@@ -7,7 +7,7 @@ import numpy as np
 
 from kqfold.data.gradients import Gradients
 from kqfold.data.scan import Scan
-from kqfold.data.tensors import design_matrix
+from kqfold.data.table import fixes_a_tensor
 from kqfold.errors import InputError
 from kqfold.methods.base import Method
 from kqfold.methods.registry import MethodSettings
@@ -25,7 +25,7 @@ def usable_shells(gradients: Gradients) -> list[int]:
     return [
         shell
         for shell in range(1, len(gradients.shells))
-        if np.linalg.matrix_rank(design_matrix(gradients.select(np.isin(gradients.shell, (0, shell)))), rtol=1e-4) == 7
+        if fixes_a_tensor(gradients.select(np.isin(gradients.shell, (0, shell))))
     ]
 
 

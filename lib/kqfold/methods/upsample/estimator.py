@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from kqfold.data.scan import Scan
 from kqfold.methods.registry import Size
+from kqfold.methods.tiling import bounds, tiles
 from kqfold.methods.upsample.features import FEATURES
 from kqfold.methods.upsample.learned import LearnedUpsampler
-from kqfold.methods.upsample.patches import Layout, bounds, tiles
+from kqfold.methods.upsample.patches import Layout
 from kqfold.training.network import Batch, Network
 
 
@@ -48,7 +49,7 @@ class Estimator(LearnedUpsampler):
         wanted = region[bounds(scan.mask)]
         places = np.cumsum(wanted).reshape(wanted.shape) - 1
         rows, values = [], []
-        for box, _ in tiles(wanted, self.tile_side(0, 0), 0):
+        for box, _ in tiles(wanted, self.tile_side(0, 0)):
             batch = self.network.place({"features": layout.block(features, box, self.halo)[None]})
             rows.append(places[box][wanted[box]])
             values.append(self.network(batch)[0].float().cpu().numpy()[wanted[box]])

@@ -11,8 +11,9 @@ from kqfold.data.gradients import Gradients
 from kqfold.data.scan import Scan
 from kqfold.data.structural import StructuralScan
 from kqfold.errors import InputError
+from kqfold.methods.tiling import Box, bounds, tiles, windows
 from kqfold.methods.upsample.base import Upsampler, shell_ratio
-from kqfold.methods.upsample.patches import Box, Layout, Normalisation, VolumePatch, bounds, sample, tiles, windows
+from kqfold.methods.upsample.patches import Layout, Normalisation, VolumePatch, sample
 from kqfold.settings import Settings
 from kqfold.training.network import Network
 

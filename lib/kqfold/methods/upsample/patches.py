@@ -1,15 +1,12 @@
 """What a network sees of a scan: a box of voxels, built the same way in training and in prediction."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
 from kqfold.data.gradients import Gradients
+from kqfold.methods.tiling import Box, bounds
 from kqfold.settings import Settings
-
-Box = tuple[slice, ...]
 
 SAMPLE_VOXELS = 4000
 NEIGHBOUR_LIMIT = 2.1  # voxels this many times further apart than along the finest axis are not neighbours
@@ -97,32 +94,3 @@ class Layout:
             targets=targets,
             structural=None if structural is None else self.cut(structural, box),
         )
-
-
-def bounds(mask: np.ndarray) -> Box:
-    """The smallest box that holds a mask."""
-    spans = (np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
-    return tuple(slice(span[0], span[-1] + 1) for span in spans)
-
-
-def windows(wanted: np.ndarray, shape: np.ndarray) -> Iterator[tuple[Box, Box]]:
-    """As `tiles`, but in boxes of one shape that lie where they would whatever is wanted. The last reach back."""
-    for corner in product(*(range(0, n, side) for n, side in zip(wanted.shape, shape, strict=True))):
-        if wanted[tuple(map(slice, corner, corner + shape))].any():
-            start = np.minimum(corner, wanted.shape - shape)
-            yield tuple(map(slice, start, start + shape)), tuple(map(slice, corner - start, shape))
-
-
-def tiles(wanted: np.ndarray, side: int, halo: int) -> Iterator[tuple[Box, Box]]:
-    """Cover a mask with tiles of even size, at most `side` across. Yields each with its halo, and itself in that."""
-    along = []
-    for span in bounds(wanted):
-        edges = np.linspace(span.start, span.stop, -((span.start - span.stop) // side) + 1).astype(int)
-        along.append([slice(*edges[index : index + 2]) for index in range(len(edges) - 1)])
-    for tile in product(*along):
-        if not wanted[tile].any():
-            continue
-        # At the brain's edge, much of a tile is empty.
-        spans = [(t.start + b.start, t.start + b.stop) for t, b in zip(tile, bounds(wanted[tile]), strict=True)]
-        box = tuple(slice(max(start - halo, 0), stop + halo) for start, stop in spans)
-        yield box, tuple(slice(start - b.start, stop - b.start) for (start, stop), b in zip(spans, box, strict=True))

@@ -8,8 +8,6 @@ The ridge and the softness are those of `dwi2fod msmt_csd`, whose active-set met
 conditions. Mehrotra's predictor and corrector take much the same steps in every voxel, so voxels
 can share vector instructions; and they never meet the degenerate corners at which an active set
 cycles, such as a zero FOD with all 384 constraints active.
-
-numba's cache watches only a kernel's own file: touch this one after editing `lanes` or `linalg`.
 """
 
 from typing import NamedTuple

@@ -13,7 +13,8 @@ from kqfold.data.scan import Scan
 from kqfold.data.structural import StructuralScan
 from kqfold.errors import InputError
 from kqfold.files import atomic_folder, write_arrays
-from kqfold.methods.upsample.patches import Box, Layout, bounds, sample
+from kqfold.methods.tiling import Box, bounds
+from kqfold.methods.upsample.patches import Layout, sample
 from kqfold.provenance import read_json, write_json
 
 EXTRA_ARRAYS = ("structural", "features", "fitted")

@@ -13,7 +13,6 @@ from kqfold.studies.upsample.protocol import Count, DirectionSubset, Scoring, Tr
 
 class UpsampleStudy(SplitStudy, TrainingProtocol):
     baselines = ("lowres", "sh")
-    untrained = (*baselines, "kqnet")
     scores = {
         "signal_mae": Score("signal MAE, %", 2),
         "psnr": Score("PSNR, dB", 2, higher_is_better=True),
@@ -38,9 +37,11 @@ class UpsampleStudy(SplitStudy, TrainingProtocol):
 
     @model_validator(mode="after")
     def _methods_serve_the_modes(self) -> Self:
-        if "multi-shell" in self.modes and any(method.method == "kqnet" for method in self.methods):
-            raise ValueError("kqnet predicts only shells that were measured. Remove it, or the multi-shell mode")
         for method in self.methods:
+            if "multi-shell" in self.modes and not self.record(method).other_shells:
+                raise ValueError(
+                    f"{method.method} predicts only shells that were measured. Remove it, or the multi-shell mode"
+                )
             extra = method.extra
             if extra in ("fods", "noddi") and ("multi-shell" not in self.modes or len(set(self.input_shells)) > 1):
                 raise ValueError(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kqfold.data.tensors import design_matrix
+from kqfold.data.table import fixes_a_tensor
 from kqfold.errors import InputError
 from kqfold.methods.fod.kqnet.inputs import FURTHEST_SLICE
 from kqfold.methods.fod.short import ShortScan
@@ -22,7 +22,7 @@ WIDEST_GAP = np.radians(55)  # from any direction to the nearest measured one; s
 def check(short: ShortScan, axis: int) -> list[str]:
     """Refuse a scan that the weights can't serve, and return a warning for each way in which it is unusual."""
     gradients, size = short.scan.gradients, short.scan.grid.voxel_size
-    if np.linalg.matrix_rank(design_matrix(gradients), rtol=1e-4) < 7:
+    if not fixes_a_tensor(gradients):
         raise InputError(
             f"The scan has {gradients}. kqnet needs b=0 and 6 different directions, not all on one plane or cone."
         )
