@@ -22,7 +22,7 @@ from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.studies.fod.batches import Batches
 from kqfold.studies.fod.dataset import Slab, Target
-from kqfold.studies.fod.prepare import shorten
+from kqfold.studies.fod.prepare import undersample
 from kqfold.training.loop import fit
 
 SUBJECTS, SLICES, SEEDS = 4, 5, 2
@@ -37,7 +37,7 @@ def write_examples(folder):
         scan, paths = subject.scan, (folder / f"short{seed}", folder / f"target{seed}")
         responses = responses or estimate_responses(scan)
         slab = Slab(subject.dense, scan.mask, True, scan.grid, gradients, 2, range(SLICES), (0, 0, 0))
-        shorten(slab, Scheme(rate=0.11), responses).write(paths[0])
+        undersample(slab, Scheme(rate=0.11), responses).write(paths[0])
         tissues = scan.unmask(normalised_csd(scan, responses)[0])
         Target(tissues, white_matter(tissues).astype("f4"), scan.mask, np.zeros(3, int)).write(paths[1])
         yield paths

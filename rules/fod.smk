@@ -1,6 +1,8 @@
 # An FOD study, from full scans to its scores, and FOD models on new scans.
 # Only the slab and the responses read the whole scan, and neither waits for another scan, so a download can go at once.
 
+from kqfold.studies.fod.settings import PATCHES
+
 
 def slab_args(wildcards):
     return {"scan": plan.cohort_scan(*member(wildcards)), "region": settings.studies[wildcards.study].region}
@@ -110,7 +112,7 @@ rule reference:
         mem_mb=scaled(1000, 3),
         runtime=scaled(5, 0.1),
     params:
-        **stage("studies.fod.prepare:reference", reference_args),
+        **stage("studies.fod.prepare:fit_reference", reference_args),
     script:
         "../scripts/run_stage.py"
 
@@ -122,7 +124,7 @@ def short_scan(study, condition, scan):
 def undersample_args(wildcards):
     study = settings.studies[wildcards.study]
     return {
-        "slab": plan.work(wildcards.study, member(wildcards), "slab"),
+        "slab_folder": plan.work(wildcards.study, member(wildcards), "slab"),
         "scheme": study.scheme(wildcards.condition),
         "responses": group_responses(wildcards.study),
         "backend": study.backend,
@@ -143,7 +145,7 @@ rule undersample:
         mem_mb=scaled(1000, 5),
         runtime=scaled(5, 0.1),
     params:
-        **stage("studies.fod.prepare:undersample", undersample_args),
+        **stage("studies.fod.prepare:write_short_scan", undersample_args),
     script:
         "../scripts/run_stage.py"
 
@@ -168,8 +170,8 @@ def train_fod_args(wildcards):
         "settings": study.method(wildcards.method),
         "training": training,
         "validation": validation,
-        "patches": study.patches or (1 if fixed else 8),
-        "fixed": fixed,
+        "patches": study.patches or (1 if fixed else PATCHES),
+        "fixed_patch": fixed,
         "responses": group_responses(wildcards.study),
         "simulated": settings.cohorts[study.cohort].simulated,
         "people": training_people(plan, wildcards.study),
@@ -198,7 +200,7 @@ rule train_fod:
         "../scripts/run_stage.py"
 
 
-def estimate(study, condition, method, scan):
+def predicted_image(study, condition, method, scan):
     return plan.result(study, scan, f"acq-{bids_label(condition)}_rec-{bids_label(method)}_label-WM_fod.nii.gz")
 
 
@@ -258,11 +260,11 @@ def summarise_fod_args(wildcards):
         },
         "images": {
             condition: {
-                run: {scan_name(scan[1]): estimate(name, condition, run, scan) for scan in tests} for run in runs
+                run: {scan_name(scan[1]): predicted_image(name, condition, run, scan) for scan in tests} for run in runs
             }
             for condition in study.conditions
         },
-        "shown": (
+        "example": (
             scan_name(tests[0][1]),
             plan.work(name, tests[0], "target"),
             {condition: short_scan(name, condition, tests[0]) for condition in study.conditions},

@@ -1,7 +1,7 @@
 # Each scan's quality control (the `survey` rule), the check before any long job, and optional preprocessing.
 
 
-def survey_args(wildcards):
+def scan_qc_args(wildcards):
     scan = (plan.cohort_scan if wildcards.state else plan.raw)(*member(wildcards))
     on_disk = not (wildcards.state or settings.cohorts[wildcards.cohort].is_fetched())
     tolerant = on_disk or not plan.is_studied(wildcards.cohort)
@@ -15,14 +15,14 @@ def survey_args(wildcards):
     }
 
 
-def survey_reads(wildcards):
-    args = survey_args(wildcards)
+def scan_qc_reads(wildcards):
+    args = scan_qc_args(wildcards)
     return [] if args["problem"] else args
 
 
 rule survey:
     input:
-        needs("survey", survey_reads),
+        needs("survey", scan_qc_reads),
     output:
         out=directory("results/work/surveys/{cohort}/{scan}{state}"),
     log:
@@ -36,7 +36,7 @@ rule survey:
         mem_mb=scaled(1500, 3),
         runtime=scaled(5, 0.005),
     params:
-        **stage("stages.scan_qc:scan_qc", survey_args),
+        **stage("stages.scan_qc:scan_qc", scan_qc_args),
     script:
         "../scripts/run_stage.py"
 

@@ -85,12 +85,12 @@ rule download:
 
 def simulate_args(wildcards):
     cohort = settings.cohorts[wildcards.cohort]
-    lender = plan.lenders.get(wildcards.cohort)
+    reference = plan.reference_scans.get(wildcards.cohort)
     return {
         "cohort": cohort.model_copy(update={"subjects": 1}),  # so that adding a subject remakes no other
         "name": wildcards.cohort,
         "number": int(wildcards.number),
-        "like": lender and (lender.files, lender.reading),
+        "like": reference and (reference.files, reference.reading),
     }
 
 

@@ -11,6 +11,7 @@ WORKING_FOLDER, FILE_SYSTEM = "workdir", "root"  # the datasets of files that li
 
 
 def bids_uri(path: Path) -> str:
+    """A path as `bids:<dataset>:<path within it>`."""
     name, _, within = _locate(path)
     return f"bids:{name}:{quote(os.fsencode(within.as_posix()))}"
 

@@ -11,7 +11,7 @@ from kqfold.errors import InputError
 from kqfold.methods.fod.kqnet.settings import Pretraining
 from kqfold.settings import Name, Settings
 from kqfold.sources.base import Cohort
-from kqfold.studies.settings import Study, unique
+from kqfold.studies.settings import Study, check_unique
 from kqfold.studies.upsample.targets import Targets
 from kqfold.training.recipe import Device
 
@@ -53,6 +53,8 @@ class Application(Settings):
 
 
 class Config(Settings):
+    """A whole config file. docs/config.md describes its keys."""
+
     cohorts: dict[Name, Annotated[Cohort, _chosen_by("source", SOURCES)]] = {}
     studies: dict[Name, Annotated[Study, _chosen_by("task", TASKS)]] = {}
     apply: dict[Name, Application] = {}
@@ -72,7 +74,7 @@ class Config(Settings):
         if not (self.cohorts or self.pretrain):
             raise ValueError("cohorts: this key is required")
         for section in ("cohorts", "studies", "apply", "pretrain"):
-            unique(list(getattr(self, section)), f"entries under {section}")
+            check_unique(list(getattr(self, section)), f"entries under {section}")
         wanted = [(f"studies.{name}", cohort) for name, study in self.studies.items() for cohort in study.cohorts]
         wanted += [(f"apply.{name}", application.cohort) for name, application in self.apply.items()]
         wanted += [
@@ -87,6 +89,7 @@ class Config(Settings):
 
 
 def validate(given: Mapping[str, Any], origin: str = "The config") -> Config:
+    """Check a config, and raise one InputError that lists every problem. `origin` names it in the message."""
     try:
         return Config.model_validate(given)
     except ValidationError as error:

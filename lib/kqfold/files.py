@@ -1,4 +1,4 @@
-"""Outputs that appear only when they are whole."""
+"""Atomic writes: an output appears only when it is complete."""
 
 import errno
 import os
@@ -83,11 +83,13 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically."""
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
 def write_array(path: Path, array: np.ndarray) -> None:
+    """Write a .npy file atomically."""
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         # Given a real file, numpy writes to it directly, and its error for a full disk has no errno.
         np.save(SimpleNamespace(write=file.write), np.ascontiguousarray(array), allow_pickle=False)
@@ -101,4 +103,5 @@ def write_arrays(folder: Path, **arrays: np.ndarray) -> None:
 
 
 def read_arrays(folder: Path) -> dict[str, np.ndarray]:
+    """Memory-map each array that `write_arrays` wrote, by name."""
     return {path.stem: np.load(path, mmap_mode="r") for path in Path(folder).glob("*.npy")}

@@ -11,7 +11,7 @@ from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.provenance import read_json
 from kqfold.sources.base import Entry
-from kqfold.studies.classify.extracted import Extracted
+from kqfold.studies.classify.extracted import ScanProfiles
 from kqfold.studies.classify.prepare import gather
 from kqfold.studies.classify.settings import ClassifyStudy
 from kqfold.studies.classify.train import fit_method
@@ -41,7 +41,7 @@ def train(scans, folder, **changes):
         profiles = scans[group][1]
         jitter = np.eye(3) + 0.02 * random.normal(size=profiles.tensors.shape)
         profiles = replace(profiles, tensors=jitter @ profiles.tensors @ jitter.mT, **changes)
-        cohort.append(Extracted(Entry(str(number), None, attributes={"group": group}), profiles))
+        cohort.append(ScanProfiles(Entry(str(number), None, attributes={"group": group}), profiles))
     study = ClassifyStudy(task="classify", cohort="c", methods=["logistic"], atlas=ATLAS, repeats=1, shuffles=0)
     gather(study, cohort).write(folder / "dataset")
     fit_method(study, folder / "dataset", True, folder / "outcomes", folder / "model")

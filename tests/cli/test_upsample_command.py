@@ -11,7 +11,7 @@ from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.registry import MethodSettings
 from kqfold.methods.upsample.base import Upsampler
-from kqfold.methods.upsample.learned import Experience
+from kqfold.methods.upsample.learned import TrainingConditions
 from kqfold.methods.upsample.patches import Normalisation
 from kqfold.physics.simulator.subject import make_gradients
 from kqfold.provenance import read_json
@@ -31,7 +31,9 @@ def tensor_signal(bvals, directions):
 
 def save_model(folder, name="pccnn-bv"):
     """Untrained, a mended PCCNN gives SH interpolation, so the right answer is known."""
-    known = Experience(shell_pairs=[(1000, 1000)], directions=(6, 20), voxel_size=(2, 2), normalisation=Normalisation())
+    known = TrainingConditions(
+        shell_pairs=[(1000, 1000)], directions=(6, 20), voxel_size=(2, 2), normalisation=Normalisation()
+    )
     Upsampler.build(MethodSettings(method=name)).save(folder, experience=known)
 
 

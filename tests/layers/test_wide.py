@@ -15,7 +15,7 @@ def test_equals_bmm_in_value_and_gradient(items, rows, inner, columns, threads):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(wide, "WIDE", True)
-        patch.setattr(wide, "LEAST_WORK", 0)
+        patch.setattr(wide, "MIN_ENTRIES", 0)
         patch.setattr(torch, "get_num_threads", lambda: threads)
         found, expected = (
             (out, torch.autograd.grad(out.sin().sum(), [left, right]))

@@ -14,14 +14,14 @@ from kqfold.methods.registry import MethodSettings
 from kqfold.methods.tiling import tiles
 from kqfold.methods.upsample.base import Upsampler
 from kqfold.methods.upsample.classical import interpolation_matrix
-from kqfold.methods.upsample.learned import Experience
+from kqfold.methods.upsample.learned import TrainingConditions
 from kqfold.methods.upsample.patches import Normalisation
 from kqfold.physics.simulator.subject import make_gradients
 from kqfold.sphere.spread import spread_directions
 
 VARIANTS = ("pccnn", "pccnn-bv", "pccnn-sp", "pccnn-bv-sp")
 AIMS = spread_directions(5, 1)
-EXPERIENCE = Experience(
+EXPERIENCE = TrainingConditions(
     shell_pairs=((1000, 1000), (1000, 2000), (1000, 3000)),
     directions=(6, 20),
     voxel_size=(2, 2),
@@ -160,8 +160,8 @@ def test_sh_with_no_stretch_carries_free_water_to_another_shell(scan):
 
 def test_a_target_is_served_by_a_shell_that_training_went_from():
     measured = make_gradients({0: 1, 1000: 6, 2000: 6})
-    assert list(build("sh").problems(measured, targets(2000))) == [(2, 1)]
-    assert list(build("pccnn").problems(measured, targets(2000))) == [(1, 1)]
+    assert list(build("sh").shell_pairs(measured, targets(2000))) == [(2, 1)]
+    assert list(build("pccnn").shell_pairs(measured, targets(2000))) == [(1, 1)]
 
 
 @pytest.mark.parametrize(

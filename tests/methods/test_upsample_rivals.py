@@ -21,7 +21,7 @@ from kqfold.methods.upsample.patches import Layout
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.structural import structural_images
 from kqfold.physics.simulator.subject import make_gradients, simulate
-from kqfold.studies.upsample.batches import SignalBatches, experience_of
+from kqfold.studies.upsample.batches import SignalBatches, training_conditions
 from kqfold.studies.upsample.dataset import StoredScan, write_stored
 from kqfold.studies.upsample.prepare import store_extra
 from kqfold.studies.upsample.protocol import DirectionSubset, TrainingProtocol
@@ -70,7 +70,7 @@ def train(subjects, folder, name, steps, **settings):
 
 def untrained(subjects, name, **settings):
     method = Upsampler.build(MethodSettings(method=name, **settings))
-    method.facts["experience"] = experience_of([stored(subjects[0], name)], TrainingProtocol(patch=8))
+    method.facts["experience"] = training_conditions([stored(subjects[0], name)], TrainingProtocol(patch=8))
     return method
 
 

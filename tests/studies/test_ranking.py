@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kqfold.studies.ranking import places, verdict
+from kqfold.studies.ranking import convergence, rank_ranges
 
 EPOCHS = np.arange(30)
 SETTLED, FALLING = 1 + np.exp(-EPOCHS / 3), 2 - EPOCHS / 40
@@ -29,23 +29,23 @@ def history(training, validation=None):
     ],
 )
 def test_verdicts(training, validation, expected):
-    assert verdict(history(training, validation)) == expected
+    assert convergence(history(training, validation)) == expected
 
 
 def test_given_weights_may_have_nothing_to_learn():
-    assert verdict(history([0.3] * 9, [0.3] * 9), warm=True) == "converged"
+    assert convergence(history([0.3] * 9, [0.3] * 9), warm=True) == "converged"
 
 
 def test_methods_tie_unless_they_differ_by_more_than_either_ones_seeds():
     scores = {"steady": [5.0, 5.1], "shaky": [5.2, 6.0], "classical": [5.3], "worst": [9.0, 9.1]}
-    assert places(scores, False) == {"steady": (1, 2), "shaky": (1, 3), "classical": (2, 3), "worst": (4, 4)}
-    assert places({"a": [1.0], "b": [1.0]}, True) == {"a": (1, 2), "b": (1, 2)}
-    assert places({}, True) == {}
+    assert rank_ranges(scores, False) == {"steady": (1, 2), "shaky": (1, 3), "classical": (2, 3), "worst": (4, 4)}
+    assert rank_ranges({"a": [1.0], "b": [1.0]}, True) == {"a": (1, 2), "b": (1, 2)}
+    assert rank_ranges({}, True) == {}
 
 
 @given(st.lists(st.lists(st.integers(0, 50), min_size=1, max_size=2), min_size=1, max_size=6), st.booleans())
 def test_the_place_by_any_one_seed_lies_within_the_rank(seeds, higher):
-    ranks = places({str(index): values for index, values in enumerate(seeds)}, higher)
+    ranks = rank_ranges({str(index): values for index, values in enumerate(seeds)}, higher)
     for seed in (0, -1):
         order = np.argsort([-values[seed] if higher else values[seed] for values in seeds])
         assert all(ranks[str(index)][0] <= place <= ranks[str(index)][1] for place, index in enumerate(order, 1))

@@ -20,7 +20,7 @@ from kqfold.tracts.atlas import TractAtlas
 from kqfold.tracts.extract import extract
 from kqfold.tracts.odfs import fit_odfs, log_diffusivities
 from kqfold.tracts.registration import Registration
-from kqfold.tracts.sampling import LEAST_DIFFUSIVITY, sample
+from kqfold.tracts.sampling import MIN_DIFFUSIVITY, sample
 from kqfold.tracts.volumes import Volume
 
 GRADIENTS = make_gradients({0: 1, 1000: 60})
@@ -58,7 +58,7 @@ def test_positions_rise_from_the_inferior_end():
 
 def test_a_negative_eigenvalue_is_raised():
     means, _ = sample_column(np.broadcast_to(np.diag([-0.2, 0.4, 1.5]), (1, 1, 52, 3, 3)))
-    np.testing.assert_allclose(np.linalg.eigvalsh(means[0, 0]), [LEAST_DIFFUSIVITY, 0.4, 1.5])
+    np.testing.assert_allclose(np.linalg.eigvalsh(means[0, 0]), [MIN_DIFFUSIVITY, 0.4, 1.5])
 
 
 @given(st.tuples(*[st.floats(-3, 3)] * 3), st.tuples(*[st.floats(0.7, 1.4)] * 3))

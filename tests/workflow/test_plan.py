@@ -55,9 +55,11 @@ def test_another_session_is_no_test_subject_but_another_datasets_id_is():
 
 def test_the_lender_of_the_gradient_table_is_the_first_scan_whatever_ran_before():
     cohorts = {"real": make_tree("one", ("02", "a")), "a": {"source": "simulated", "subjects": 2, "like": "real"}}
-    write_sidecar(Path("results/sourcedata/a/sub-001_dwi.json"), plan(cohorts=cohorts).lenders["a"].files.paths(), {})
+    write_sidecar(
+        Path("results/sourcedata/a/sub-001_dwi.json"), plan(cohorts=cohorts).reference_scans["a"].files.paths(), {}
+    )
     make_tree("one", ("01", "a"))
-    assert plan(cohorts=cohorts).lenders["a"].files.dwi.name == "sub-01_ses-a_dwi.nii"
+    assert plan(cohorts=cohorts).reference_scans["a"].files.dwi.name == "sub-01_ses-a_dwi.nii"
 
 
 def test_a_scan_is_read_by_the_cohorts_settings_then_its_row_then_its_own():

@@ -33,6 +33,7 @@ def _options(show_version: Annotated[bool, typer.Option("--version", help="Print
 
 
 def main() -> None:
+    """Run the command line."""
     try:
         with explain_full_disk():
             app()

@@ -58,6 +58,7 @@ def snakemake_command(arguments: list[str]) -> list[str]:
 
 
 def check_configfiles(command: list[str]) -> None:
+    """Refuse a config file that Snakemake would stop at with an error of its own."""
     from kqfold.workflow.configfile import check_for_snakemake
 
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)

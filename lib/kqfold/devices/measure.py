@@ -22,6 +22,8 @@ SLIGHT = 1e-3  # of the largest gradient. One that is really zero, as a bias has
 
 @dataclass(frozen=True)
 class Answers:
+    """What a network computes on one device, for comparison with another."""
+
     losses: list[np.ndarray]
     gradients: list[np.ndarray]
     predictions: list[np.ndarray]  # the network's outputs, and the method's, which may have clipped them all to zero

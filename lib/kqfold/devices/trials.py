@@ -25,8 +25,8 @@ from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.sphere import sh
 from kqfold.studies.fod.batches import Batches, Example
 from kqfold.studies.fod.dataset import Slab, Target
-from kqfold.studies.fod.prepare import shorten
-from kqfold.studies.upsample.batches import EstimatorBatches, SignalBatches, experience_of
+from kqfold.studies.fod.prepare import undersample
+from kqfold.studies.upsample.batches import EstimatorBatches, SignalBatches, training_conditions
 from kqfold.studies.upsample.dataset import StoredScan, write_stored
 from kqfold.studies.upsample.protocol import DirectionSubset, TrainingProtocol
 from kqfold.training.network import Arrays, Network
@@ -39,12 +39,15 @@ PROFILE = 12, 26  # tracts and positions
 
 @dataclass(frozen=True)
 class Trial:
+    """A method, with batches to train it on and a prediction to make."""
+
     method: Method
     batches: Callable[[int], Iterator[Arrays]]  # this many, the same each time
     predict: Callable[[], np.ndarray]
 
     @property
     def network(self) -> Network:
+        """The method's network."""
         assert self.method.network is not None
         return self.method.network
 
@@ -80,7 +83,7 @@ class Trials:
     @cached_property
     def _example(self) -> Example:
         short, target, mask = self.folder / "short", self.folder / "target", self.scan.mask
-        shorten(self.slab, Scheme(rate=0.2, masks="per-volume"), self.responses).write(short)
+        undersample(self.slab, Scheme(rate=0.2, masks="per-volume"), self.responses).write(short)
         Target(self.scan.unmask(self.tissues), mask.astype("f4"), mask, np.array(self.slab.centre)).write(target)
         return short, target
 
@@ -89,7 +92,7 @@ class Trials:
         method = FodMethod.build(settings, device, **FodMethod.find(settings.method).shape_for(short))
 
         def batches(steps: int) -> Iterator[dict[str, np.ndarray]]:
-            return Batches(method, [self._example], steps * method.recipe.batch, fixed=False)(_random())
+            return Batches(method, [self._example], steps * method.recipe.batch, fixed_patch=False)(_random())
 
         method.calibrate(batches(1))
         return Trial(method, batches, lambda: method.predict(short)[:, : sh.COEFFICIENTS])
@@ -125,7 +128,7 @@ class Trials:
     def _upsample(self, settings: MethodSettings, device: str) -> Trial:
         method, protocol = LearnedUpsampler.build(settings, device), TrainingProtocol(train_directions=(10, 10))
         stored = self._stored(method.gives)
-        method.facts["experience"] = experience_of([stored], protocol)
+        method.facts["experience"] = training_conditions([stored], protocol)
         measured, wanted = SHORT.split(stored.gradients)
         short = stored.scan(method.structural).select(measured)
         region = np.zeros_like(short.mask)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from kqfold.layers.products import kernel
-from kqfold.manifolds.compiled import is_compiled, share
+from kqfold.manifolds.compiled import is_compiled, split_among_threads
 
 GROUP = 4  # neighbours added in one pass over a row
 
@@ -75,10 +75,12 @@ class _Recurrence(torch.autograd.Function):
         given, plane = signal.detach().contiguous().numpy(), signal.shape[-2:]
         if signal.ndim == 3:
             out = signal.new_empty(len(signal), terms, *plane)
-            share(len(out), lambda run: _expand(laplacian, given[run], out[run].numpy()))
+            split_among_threads(len(out), lambda run: _expand(laplacian, given[run], out[run].numpy()))
         else:
             out = signal.new_empty(len(signal), *plane)
-            share(len(out), lambda run: _contract(laplacian, given[run], out[run].numpy(), np.empty_like(given[0])))
+            split_among_threads(
+                len(out), lambda run: _contract(laplacian, given[run], out[run].numpy(), np.empty_like(given[0]))
+            )
         return out
 
     @staticmethod

@@ -12,11 +12,12 @@ from kqfold.layers.chebyshev import Chebyshev
 from kqfold.layers.wide import wide_product
 from kqfold.sphere import healpix
 
-TERMS = 4
+TERMS = 4  # Chebyshev polynomials, of degree 0 to 3
 CHILDREN = 4  # of a pixel, which follow one another in NESTED order
 
 
 def graph(nside: int) -> Chebyshev:
+    """The Chebyshev polynomials of the Laplacian of the HEALPix hemisphere at this resolution."""
     return Chebyshev(healpix.fold(healpix.laplacian(nside), nside), TERMS)
 
 
@@ -59,7 +60,9 @@ class SphereUNet(nn.Module):
         graphs = {nside: graph(nside) for nside in (8, 4, 2, 1)}
         inputs = (in_channels, first, second, third, bottom + third, fifth + second, sixth + first)
         layers = zip(inputs, (*widths, 1), (8, 4, 2, 1, 2, 4, 8), strict=True)
-        self.convolutions = nn.ModuleList(SphereConv(given, made, graphs[nside]) for given, made, nside in layers)
+        self.convolutions = nn.ModuleList(
+            SphereConv(width_in, width_out, graphs[nside]) for width_in, width_out, nside in layers
+        )
         self.norms = nn.ModuleList(nn.BatchNorm1d(width) for width in widths)
 
     def forward(self, signal: Tensor) -> Tensor:

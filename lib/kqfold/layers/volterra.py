@@ -52,10 +52,19 @@ def trelu(manifold: Manifold, anchor: Tensor, tangent: Tensor) -> Tensor:
 
 
 class MVC(nn.Module):
-    """Exp of a weighted sum of a window's logs: (batch, *space, in, *point) -> (batch, *space, out, *point).
+    """Manifold-valued convolution of a window's points x_k: y = Exp_m(sum_k w_k Log_m x_k) (Bouza et al., 2021).
 
-    A window spans all input channels. Its anchor is its Fréchet mean, or the centre voxel's middle channel.
-    `activation` follows the layer with a tReLU at that same anchor, which keeps the output local.
+    It maps (batch, *space, in_channels, *point) to (batch, *space, out_channels, *point). A window spans all input
+    channels.
+
+    Args:
+        manifold: Where the points lie.
+        in_channels: Points a voxel in the input.
+        out_channels: Points a voxel in the output.
+        kernel: The window's size along each spatial axis.
+        anchor: m is the window's Fréchet mean, or the centre voxel's middle channel.
+        pad: Replicate the border, so that the output has the input's size.
+        activation: Follow the layer with a tangent ReLU at the same anchor, which keeps the output local.
     """
 
     sums = 1
@@ -104,9 +113,11 @@ class MVC(nn.Module):
 
 
 class MVVS(MVC):
-    """MVC plus the Hadamard product of two more weighted sums, projected onto the tangent space.
+    """Manifold-valued Volterra series of second order: y = Exp_m(a + gain Proj_m(b * c)).
 
-    `gain` scales the product. On a sphere of N coordinates it is about sqrt(N) times smaller than the linear term.
+    a, b and c are three weighted sums of the window's Logs, as in `MVC`, whose arguments it takes, and * is the
+    elementwise product. On a sphere of N coordinates that product is about sqrt(N) times smaller than a, which `gain`
+    makes up for.
     """
 
     sums = 3

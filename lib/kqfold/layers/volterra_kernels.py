@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kqfold.layers.products import add_inner_products, kernel, multiply
-from kqfold.manifolds.sphere import FARTHEST, SERIES
+from kqfold.manifolds.sphere import MIN_COSINE, SERIES
 
 Array = np.ndarray
 
 
 class Layer(NamedTuple):
+    """The settings of an MVC or MVVS layer, in a form that numba takes."""
+
     outputs: int
     gain: float
     activation: bool
@@ -54,18 +56,18 @@ def _add_both(out: Array, a: float, first: Array, b: float, second: Array) -> No
 
 
 @kernel
-def _stretch(cosine: float) -> tuple[float, float]:
+def _angle_over_sine(cosine: float) -> tuple[float, float]:
     """angle / sin(angle), and its slope with the cosine."""
     gap = 1.0 - cosine
     if gap < SERIES:
         return 1 + gap * (1 / 3 + gap * (2 / 15 + gap * 2 / 35)), -1 / 3 - gap * (4 / 15 + gap * 6 / 35)
-    held = FARTHEST if cosine < FARTHEST else np.float64(cosine)
+    held = MIN_COSINE if cosine < MIN_COSINE else np.float64(cosine)
     stretch = math.acos(held) / math.sqrt(1 - held * held)
-    return stretch, 0.0 if cosine < FARTHEST else (held * stretch - 1) / (1 - held * held)
+    return stretch, 0.0 if cosine < MIN_COSINE else (held * stretch - 1) / (1 - held * held)
 
 
 @kernel
-def _turn(squared: float) -> tuple[float, float, float]:
+def _cos_and_sinc(squared: float) -> tuple[float, float, float]:
     """Of an angle, given its square: the cosine, the sinc, and the sinc's slope over the angle."""
     if squared < 1e-8:
         return 1 - squared / 2, 1 - squared / 6, -1 / 3
@@ -82,7 +84,7 @@ def _find_anchor(layer: Layer, field: Array, window: Array, anchor: Array, total
     for step in range(layer.mean_steps + 1):
         total[:] = 0
         for row in window:
-            _add(total, _stretch(_dot(field[row], anchor))[0] if step else 1.0, field[row])
+            _add(total, _angle_over_sine(_dot(field[row], anchor))[0] if step else 1.0, field[row])
         _mix(anchor, 1 / max(math.sqrt(_dot(total, total)), 1e-12), total, 0.0, total)
 
 
@@ -92,7 +94,7 @@ def _take_logs(field: Array, window: Array, anchor: Array, logs: Array, angles: 
     for k, row in enumerate(window):
         angles[k, 0] = _dot(field[row], anchor)
     for k in range(len(window)):
-        angles[k, 1], angles[k, 2] = _stretch(angles[k, 0])
+        angles[k, 1], angles[k, 2] = _angle_over_sine(angles[k, 0])
     for k, row in enumerate(window):
         _mix(logs[k], angles[k, 1], field[row], -angles[k, 1] * angles[k, 0], anchor)
 
@@ -138,18 +140,18 @@ def forward(
         multiply(weights, logs, here)
         for channel in range(layer.outputs):
             _tangent(layer, here, channel, anchor, work)
-            cosine, sinc, _ = _turn(_dot(work[2], work[2]))
+            cosine, sinc, _ = _cos_and_sinc(_dot(work[2], work[2]))
             _mix(out[index, channel], cosine, anchor, sinc, work[2])
 
 
 @kernel
-def _through_output(
+def _output_backward(
     layer: Layer, sums: Array, channel: int, anchor: Array, d_out: Array, d_sums: Array, work: Array
 ) -> None:
     """From one output's gradient to those of its sums. Adds to the anchor's, in work[3]."""
     along, normal = _tangent(layer, sums, channel, anchor, work)
     product, series, tangent, d_anchor, d_series = work[0], work[1], work[2], work[3], d_sums[channel]
-    cosine, sinc, slope = _turn(_dot(tangent, tangent))
+    cosine, sinc, slope = _cos_and_sinc(_dot(tangent, tangent))
     _mix(d_series, sinc, d_out, slope * _dot(d_out, tangent) - sinc * _dot(d_out, anchor), tangent)
     _add_both(d_anchor, cosine, d_out, -normal, d_series)
     if layer.activation:
@@ -167,7 +169,7 @@ def _through_output(
 
 
 @kernel
-def _through_mean(steps: int, field: Array, window: Array, mean: Array, angles: Array, work: Array) -> None:
+def _mean_backward(steps: int, field: Array, window: Array, mean: Array, angles: Array, work: Array) -> None:
     """Solves for the gradient of the mean's fixed point, as `Sphere.mean` does.
 
     Leaves in work[2] what each member gets times its stretch, and adds to angles[:, 3] what it gets along the mean.
@@ -209,7 +211,7 @@ def backward(
         anchor = anchors[index]
         d_anchor[:] = 0
         for channel in range(layer.outputs):
-            _through_output(layer, sums[index], channel, anchor, d_out[index, channel], d_sums, work)
+            _output_backward(layer, sums[index], channel, anchor, d_out[index, channel], d_sums, work)
         _take_logs(field, window, anchor, logs, angles)
         add_inner_products(d_sums, logs, d_weights)
         if not len(d_field):
@@ -221,7 +223,7 @@ def backward(
             angles[k, 3] = slope * (_dot(d_logs[k], field[row]) - cosine * along) - stretch * along  # d_cosine
             _add_both(d_anchor, angles[k, 3], field[row], -stretch * cosine, d_logs[k])
         if layer.mean_steps:
-            _through_mean(layer.mean_steps, field, window, anchor, angles, work)
+            _mean_backward(layer.mean_steps, field, window, anchor, angles, work)
         else:
             _add(d_field[window[layer.centre]], 1.0, d_anchor)
         for k, row in enumerate(window):

@@ -33,6 +33,7 @@ class WeightedMean(nn.Module):
 
     @property
     def weights(self) -> Tensor:
+        """(out, window x in), each row non-negative with a sum of one."""
         return nn.functional.normalize(self.roots, dim=1).square()
 
     def forward(self, field: Tensor) -> Tensor:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from kqfold.layers.products import ROW_MULTIPLE, WIDE, kernel, multiply
-from kqfold.manifolds.compiled import is_compiled, share
+from kqfold.manifolds.compiled import is_compiled, split_among_threads
 
 PANEL = 2 * ROW_MULTIPLE  # columns at a time, copied out so that they lie together in the cache
-LEAST_WORK = 256  # entries of a small matrix, below which the copies cost more than the product gains
+MIN_ENTRIES = 256  # entries of a small matrix, below which the copies cost more than the product gains
 
 
 @kernel
@@ -45,7 +45,7 @@ class _Product(torch.autograd.Function):
         def work(run: slice) -> None:
             _panels(*arrays, run.start, run.stop, tuple(out.new_zeros(size, PANEL).numpy() for size in (inner, rows)))
 
-        share(items * -(-columns // PANEL), work)
+        split_among_threads(items * -(-columns // PANEL), work)
         return out
 
     @staticmethod
@@ -57,5 +57,5 @@ class _Product(torch.autograd.Function):
 def wide_product(left: Tensor, right: Tensor) -> Tensor:
     """`torch.bmm` of (B, J, K) and (B, K, N), for N in the hundreds or more."""
     plain = left.dtype == right.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    fits = left.shape[::2] == right.shape[:2] and left.shape[1] * left.shape[2] >= LEAST_WORK  # no bounds are checked
+    fits = left.shape[::2] == right.shape[:2] and left.shape[1] * left.shape[2] >= MIN_ENTRIES  # no bounds are checked
     return _Product.apply(left, right) if WIDE and is_compiled(right) and plain and fits else left.bmm(right)

@@ -52,9 +52,11 @@ class Lanes:
         return self.builder.fcmp_ordered("<", self.value, self._vector(other))
 
     def where(self, condition: Any, otherwise: "Lanes | float") -> "Lanes":
+        """This where the condition holds, and `otherwise` elsewhere."""
         return Lanes(self.builder, self.builder.select(condition, self.value, self._vector(otherwise)))
 
     def clamp_min(self, floor: "Lanes | float") -> "Lanes":
+        """The greater of this and `floor`. NaN stays."""
         return Lanes(self.builder, self._vector(floor)).where(self < floor, self)
 
     def _builtin(self, name: str) -> "Lanes":
@@ -91,6 +93,7 @@ class Lanes:
         return 2 * artanh + twos * math.log(2) + (self - self)  # the last term keeps a NaN
 
     def exp(self) -> "Lanes":
+        """The exponential, as a power of two times a series in what is left."""
         code, (whole, bits, bias) = self.builder, self._format()
         power = (self * (1 / math.log(2))).clamp_min(1 - bias)
         power = power.where(power < bias, bias).round()

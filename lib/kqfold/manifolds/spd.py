@@ -15,7 +15,7 @@ from kqfold.manifolds.spd_planes import matrices_of, planes_of
 # The mean's Newton iteration ends on a step shorter than this. In float32 it is then good to about 1e-5.
 LAST_STEP = {torch.float32: 0.03, torch.float64: 1e-7}
 # Off the CPU, looking at a step's length would stall the device, so their number is fixed.
-BLIND_STEPS = {torch.float32: 4, torch.float64: 7}
+FIXED_STEPS = {torch.float32: 4, torch.float64: 7}
 
 
 def _evaluate(formula: Formula, *arrays: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,7 +50,7 @@ class _Mean(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, points: Tensor) -> Tensor:
         weights = points.new_full((len(points), 1, points.shape[2]), 1 / len(points))
-        steps = None if is_compiled(points) else BLIND_STEPS[points.dtype]
+        steps = None if is_compiled(points) else FIXED_STEPS[points.dtype]
         mean, hessian = spd_formulas.newton_mean(points, weights, LAST_STEP[points.dtype], _evaluate, steps)
         ctx.save_for_backward(points, mean, hessian)
         return mean

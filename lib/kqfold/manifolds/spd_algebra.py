@@ -18,30 +18,37 @@ def dot(a: Numbers, b: Numbers) -> Number:
 
 
 def scale(x: Number, a: Numbers) -> Numbers:
+    """x a, entry by entry."""
     return [x * entry for entry in a]
 
 
 def subtract(a: Numbers, b: Numbers) -> Numbers:
+    """a - b, entry by entry."""
     return [x - y for x, y in zip(a, b, strict=True)]
 
 
 def hadamard(a: Numbers, b: Numbers) -> Numbers:
+    """a b, entry by entry."""
     return [x * y for x, y in zip(a, b, strict=True)]
 
 
 def rows(s: Numbers) -> Numbers:
+    """A symmetric matrix as three rows."""
     return [[s[entry] for entry in row] for row in ENTRIES]
 
 
 def transpose(m: Numbers) -> Numbers:
+    """M'."""
     return list(zip(*m, strict=True))
 
 
 def apply(m: Numbers, v: Numbers) -> Numbers:
+    """M v."""
     return [dot(row, v) for row in m]
 
 
 def product(m: Numbers, n: Numbers) -> Numbers:
+    """M N."""
     return [apply(transpose(n), row) for row in m]
 
 
@@ -74,16 +81,19 @@ def cholesky(s: Numbers) -> tuple[Numbers, Numbers]:
 
 
 def adjugate(s: Numbers) -> Numbers:
+    """det(S) S^-1, of a symmetric matrix."""
     xx, yy, zz, xy, xz, yz = s
     diagonal = [yy * zz - yz * yz, xx * zz - xz * xz, xx * yy - xy * xy]
     return [*diagonal, xz * yz - xy * zz, xy * yz - xz * yy, xy * xz - xx * yz]
 
 
 def determinant(s: Numbers) -> Number:
+    """det(S), of a symmetric matrix."""
     return dot(rows(s)[0], rows(adjugate(s))[0])
 
 
 def inverse(s: Numbers) -> Numbers:
+    """S^-1, of a symmetric matrix."""
     return scale(1 / determinant(s), adjugate(s))
 
 

@@ -36,6 +36,7 @@ from kqfold.manifolds.spd_algebra import (
 
 ROWS, COLUMNS = (list(axis) for axis in zip(*PAIRS, strict=True))
 MAX_NEWTON_STEPS = 30
+SERIES = 0.05  # below this x, a series replaces x coth x, whose closed form divides zero by zero
 
 
 def _stretches(logs: Numbers, values: Numbers) -> Numbers:
@@ -47,7 +48,7 @@ def _stretches(logs: Numbers, values: Numbers) -> Numbers:
     for i, j in PAIRS[3:]:
         x = 0.5 * (logs[i] - logs[j])
         series = polynomial(x * x, [1, 1 / 3, -1 / 45, 2 / 945])
-        result.append(series.where(x.abs() < 0.05, x * (values[i] + values[j]) / (values[i] - values[j])))
+        result.append(series.where(x.abs() < SERIES, x * (values[i] + values[j]) / (values[i] - values[j])))
     return result
 
 

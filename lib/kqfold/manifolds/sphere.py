@@ -10,7 +10,7 @@ from kqfold.manifolds.base import Manifold
 
 # Below this squared angle, or this 1 - cosine, a series replaces each closed form: those divide zero by zero.
 SERIES = 1e-3
-FARTHEST = -1 + 1e-6  # the least cosine: the antipode has no log
+MIN_COSINE = -1 + 1e-6  # the least cosine: the antipode has no log
 # The mean's iteration shrinks its error by about a third of the points' largest variance, some 30 times a step.
 MEAN_STEPS = {torch.float32: 2, torch.float64: 20}
 
@@ -29,11 +29,11 @@ def _mix(weights: Tensor, points: Tensor) -> Tensor:
     return (weights.unsqueeze(-2) @ points).squeeze(-2)
 
 
-def _stretch(cosine: Tensor) -> Tensor:
+def _angle_over_sine(cosine: Tensor) -> Tensor:
     """angle / sin(angle), which turns a point's part across the base into its log."""
     gap = 1 - cosine
     near = gap < SERIES
-    angle = torch.where(near, 0, cosine).clamp_min(FARTHEST).acos()
+    angle = torch.where(near, 0, cosine).clamp_min(MIN_COSINE).acos()
     return torch.where(near, 1 + gap * (1 / 3 + gap * (2 / 15 + gap * 2 / 35)), angle / angle.sin())
 
 
@@ -49,7 +49,7 @@ class _Mean(torch.autograd.Function):
         mean = normalize(points.sum(-2), dim=-1)
         for _ in range(ctx.steps):
             cosines = _cosines(points, mean)
-            total = _mix(_stretch(cosines), points)
+            total = _mix(_angle_over_sine(cosines), points)
             mean = normalize(total, dim=-1)
         ctx.save_for_backward(points, mean, cosines, total.norm(dim=-1, keepdim=True))
         return mean
@@ -59,7 +59,7 @@ class _Mean(torch.autograd.Function):
         points, mean, cosines, length = ctx.saved_tensors
         with torch.enable_grad():
             cosines = cosines.detach().requires_grad_()
-            stretch = _stretch(cosines)
+            stretch = _angle_over_sine(cosines)
             (slope,) = torch.autograd.grad(stretch.sum(), cosines)
         pull = gradient
         for step in range(ctx.steps):
@@ -71,6 +71,8 @@ class _Mean(torch.autograd.Function):
 
 
 class Sphere(Manifold):
+    """Unit vectors (..., N). Exp_p(v) = cos|v| p + sin|v| v / |v|, and the distance is the angle in radians."""
+
     ndim = 1
 
     def exp(self, base: Tensor, tangent: Tensor) -> Tensor:
@@ -83,7 +85,7 @@ class Sphere(Manifold):
 
     def log(self, base: Tensor, point: Tensor) -> Tensor:
         cosine = _dot(base, point)
-        return _stretch(cosine) * (point - cosine * base)
+        return _angle_over_sine(cosine) * (point - cosine * base)
 
     def dist(self, first: Tensor, second: Tensor) -> Tensor:
         return 2 * torch.atan2((first - second).norm(dim=-1), (first + second).norm(dim=-1))
@@ -97,5 +99,5 @@ class Sphere(Manifold):
     def weighted_logs(self, base: Tensor, points: Tensor, weights: Tensor) -> Tensor:
         # sum w Log x = sum (w a) x - (sum w a c) m, for cosines c and stretches a: no log is ever formed.
         cosines = _cosines(points, base).unsqueeze(-2)
-        stretched = weights * _stretch(cosines)
+        stretched = weights * _angle_over_sine(cosines)
         return torch.addcmul(stretched @ points, -_dot(stretched, cosines), base.unsqueeze(-2))

@@ -50,6 +50,7 @@ class Method:
 
     @classmethod
     def find(cls, name: str) -> type[Self]:
+        """The class of a method of this task, by its short name or as `module:Class`."""
         try:
             found = pkgutil.resolve_name(locate(cls.task, name))
         except (ImportError, AttributeError, ValueError) as error:
@@ -84,7 +85,7 @@ class Method:
 
     @classmethod
     def _inherit(cls, settings: MethodSettings, start: MethodSettings) -> MethodSettings:
-        """`settings`, with what it leaves unsaid as in `start`. Another method lends only the options that fit."""
+        """`settings`, with what it leaves unsaid as in `start`. From another method only options that fit are taken."""
         taken = start.options if start.method == settings.method else inspect.signature(cls).parameters
         options = {key: value for key, value in start.options.items() if key in taken} | settings.options
         size = start.size if "size" not in settings.model_fields_set and start.size in cls.recipes else settings.size
@@ -110,6 +111,7 @@ class Method:
         return method
 
     def save(self, folder: Path, **facts: Any) -> None:
+        """Write the model folder, with these further facts in its model.json."""
         self.facts |= facts
         weights = self.state()
         description = {"task": self.task, "label": self.label, "weights": self.weight_count}
@@ -119,11 +121,13 @@ class Method:
 
     @property
     def recipe(self) -> Recipe:
+        """The class's recipe for this size, with whatever the config replaces."""
         given = self.settings.model_dump(include=set(Recipe.model_fields), exclude_none=True)
         return self.recipes[self.settings.size].model_copy(update=given)
 
     @property
     def weight_count(self) -> int:
+        """The number of trained parameters."""
         return 0 if self.network is None else sum(parameter.numel() for parameter in self.network.parameters())
 
     def state(self) -> dict[str, np.ndarray]:
@@ -133,10 +137,12 @@ class Method:
         return {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        """Take the arrays that `state` gave."""
         if self.network is not None:
             self.network.load_state_dict(self.network.place(state))
 
     def take_weights(self, folder: Path) -> None:
+        """Load a model folder's weights. If they don't fit, raises InputError."""
         try:
             self.load_state(read_weights(folder))
         except (RuntimeError, KeyError) as error:
@@ -147,6 +153,7 @@ class Method:
 
 
 def check_widths(widths: Sequence[int], counts: range) -> None:
+    """Refuse layer widths that are not positive integers, or whose number is not among `counts`."""
     if len(widths) not in counts or not all(type(width) is int and width > 0 for width in widths):
         wanted = counts[0] if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
         raise ValueError(f"give {wanted} positive whole numbers, not {list(widths)}")

@@ -10,8 +10,8 @@ from statistics import NormalDist
 import numpy as np
 from scipy.optimize import brentq
 
-LEVEL = 0.95
-RESAMPLES = 2000
+LEVEL = 0.95  # of the confidence intervals
+RESAMPLES = 2000  # of a bootstrap, which leaves 50 draws in each tail
 _Z = NormalDist().inv_cdf((1 + LEVEL) / 2)
 
 Interval = tuple[float, float]
@@ -56,7 +56,7 @@ def wilson_interval(share: float, count: int) -> Interval:
 
 
 def auc_interval(found: float, patients: int, controls: int) -> Interval:
-    """Newcombe's score interval: the AUCs from which `found` is no surprise, by Hanley and McNeil's variance at each.
+    """Newcombe's score interval: the AUCs that `found` does not reject, by Hanley and McNeil's variance at each.
 
     It is to an AUC what Wilson's is to a proportion. A bootstrap's is too narrow near 1, and has no width there.
     """

@@ -5,14 +5,16 @@ import numpy as np
 from kqfold.sphere.peaks import find_peaks
 
 PEAK_THRESHOLD = 0.1  # of the largest peak, as in the MVVS paper
-COUNT_THRESHOLD = 0.3
+COUNT_THRESHOLD = 0.3  # of the largest peak: higher, so that noise does not change the count
+MIN_WM_DENSITY = 0.14  # the l=0 coefficient of a voxel half full of fibres, 0.5 / sqrt(4 pi)
+MIN_WM_SHARE = 0.7  # of a white-matter voxel's tissue, which leaves out partial volumes with cortex and CSF
 ERROR_CAP = 2.0  # of the reference's mean energy, so that one diverged voxel can't decide a mean
 
 
 def white_matter(tissues: np.ndarray) -> np.ndarray:
     """(..., 47) -> (...): at least half full of fibres, which make up over 70% of the tissue."""
     density = tissues[..., 0]
-    return (density > 0.14) & (density > 0.7 * (density + tissues[..., -2:].sum(-1)))
+    return (density > MIN_WM_DENSITY) & (density > MIN_WM_SHARE * (density + tissues[..., -2:].sum(-1)))
 
 
 def acc(reference: np.ndarray, fods: np.ndarray) -> np.ndarray:

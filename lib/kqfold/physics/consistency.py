@@ -51,6 +51,7 @@ class Consistency:
         return self._filter(self.resolution, tissues)
 
     def step(self, guess: np.ndarray, estimate: np.ndarray) -> np.ndarray:
+        """The minimiser c for the guess z, given the `estimate` of the measured images."""
         return guess + estimate - self.resolve(guess)
 
     def _filter(self, matrices: np.ndarray, images: np.ndarray) -> np.ndarray:

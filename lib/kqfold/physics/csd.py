@@ -31,10 +31,20 @@ def forward_matrix(gradients: Gradients, responses: Responses) -> np.ndarray:
 def msmt_csd(
     signal: np.ndarray, gradients: Gradients, responses: Responses, backend: Backend = "builtin"
 ) -> np.ndarray:
-    """(V, N) signal -> (V, 47) float32: the white-matter FOD's 45 coefficients, GM and CSF.
+    """Deconvolve each voxel's signal y: minimise |H c - y|^2, with GM, CSF and the FOD's amplitudes non-negative.
 
-    Two b-values can't tell three tissues apart, so GM is zero for a single-shell scan, as it is
-    without a GM response. A voxel with a sample that is not finite is all zero.
+    H is `forward_matrix`. Two b-values can't tell three tissues apart, so GM is zero for a single-shell scan, as it is
+    without a GM response.
+
+    Args:
+        signal: (V, N), in the responses' units.
+        gradients: The table of the N volumes.
+        responses: Each tissue's signal in each shell.
+        backend: kqfold's own solver, or MRtrix3's `dwi2fod`.
+
+    Returns:
+        (V, 47) float32: the white-matter FOD's 45 SH coefficients, GM and CSF. A voxel with a sample that is not finite
+            is all zero.
     """
     if signal.ndim != 2 or signal.shape[1] != len(gradients):
         raise ValueError(f"signal has shape {signal.shape}, not (voxels, {len(gradients)})")

@@ -13,9 +13,13 @@ from kqfold.physics.bias import polynomials
 from kqfold.sphere import sh
 
 FULL_VOXEL = (4 * np.pi) ** -0.5  # the l=0 coefficient of a unit integral
-MAX_VOXELS = 50_000
+MAX_VOXELS = 50_000  # in the fit, which has at most 22 unknowns
 BALANCE_PRIOR = 1e-3  # the pull of each log balance factor to zero, against the mean squared residual
 ROUNDS = 30
+MAX_EXTRAPOLATION = 0.2  # of the log field, beyond its range in the voxels that were fitted
+MIN_TISSUE_SHARE = 1e-4  # a tissue with less, as GM of a single shell, is absent and gets no balance factor
+MAD_TO_SD = 1.4826  # for Gaussian residuals
+HUBER, TUKEY = 0.5, 4  # where each robust loss bends or ends, in standard deviations
 
 
 def intensity_field(tissues: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -34,7 +38,8 @@ def intensity_field(tissues: np.ndarray, mask: np.ndarray) -> np.ndarray:
     log_field = terms @ coefficients
     # Where no voxel held it, as in an empty corner of the mask, a polynomial may run away.
     held = log_field[sample[trusted]]
-    return (np.exp(log_field.clip(held.min() - 0.2, held.max() + 0.2)) / FULL_VOXEL).astype(np.float32)
+    log_field = log_field.clip(held.min() - MAX_EXTRAPOLATION, held.max() + MAX_EXTRAPOLATION)
+    return (np.exp(log_field) / FULL_VOXEL).astype(np.float32)
 
 
 def _fit(densities: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -42,7 +47,7 @@ def _fit(densities: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
     The weights see only residuals, so a polynomial added to the log data is added to the result exactly.
     """
-    densities = densities[:, (densities / densities.sum(axis=1, keepdims=True)).mean(axis=0) > 1e-4]
+    densities = densities[:, (densities / densities.sum(axis=1, keepdims=True)).mean(axis=0) > MIN_TISSUE_SHARE]
     count, size = densities.shape[1], terms.shape[1]
     # The balance factors' product is one; else they could trade with the field's constant.
     contrasts = np.linalg.svd(np.ones((1, count)))[2][1:].T
@@ -53,10 +58,10 @@ def _fit(densities: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarr
         total = balanced.sum(axis=1)
         residual = np.log(total) - terms @ unknowns[:size]
         if round_:
-            spread = max(1.4826 * np.median(np.abs(residual)), 1e-3)
-            # First a convex loss, which finds the bulk of the voxels; then Tukey's, which ignores the rest.
+            spread = max(MAD_TO_SD * np.median(np.abs(residual)), 1e-3)
+            # First Huber's convex loss, which finds the bulk of the voxels; then Tukey's, which ignores the rest.
             distance = np.abs(residual) / spread
-            weights = 1 / distance.clip(0.5) if round_ < ROUNDS // 3 else (1 - (distance / 4) ** 2).clip(0) ** 2
+            weights = 1 / distance.clip(HUBER) if round_ < ROUNDS // 3 else (1 - (distance / TUKEY) ** 2).clip(0) ** 2
         jacobian = np.hstack([terms, -(balanced / total[:, None]) @ contrasts])
         weighted = jacobian.T * (weights / weights.sum())
         unknowns += np.linalg.lstsq(weighted @ jacobian + prior, weighted @ residual - prior @ unknowns, rcond=1e-10)[0]

@@ -16,11 +16,13 @@ from kqfold.sphere.spread import spread_subset
 
 CENTRE_RADIUS = 0.3  # of the fully sampled centre, on a [-1, 1] grid, where the rate allows
 TRIES = 16  # masks drawn, of which the one with the lowest side lobe is kept
-FEWEST_IN_SHELL, FEWEST_DIRECTIONS = 3, 6
+MIN_IN_SHELL, MIN_DIRECTIONS = 3, 6  # MRtrix3 ignores a smaller shell; a tensor needs six directions
 
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
+    """The forward operator y = M F S x: S selects volumes, F is each slice's 2-D FFT, and M masks k-space."""
+
     volumes: np.ndarray  # (M,) indices into the full scan's volumes
     total: int  # volumes in the full scan
     masks: np.ndarray  # (X, Y, Z, M) bool in FFT order, of length 1 along `axis`
@@ -34,10 +36,12 @@ class Sampling:
 
     @property
     def plane(self) -> tuple[int, ...]:
+        """The two axes within a slice."""
         return tuple(axis for axis in range(3) if axis != self.axis)
 
     @property
     def k_rate(self) -> float:
+        """The share of k-space that is measured, in the volumes that are."""
         return float(self.masks.mean())
 
     @property
@@ -84,10 +88,10 @@ def _choose_volumes(scheme: Scheme, gradients: Gradients, random: np.random.Gene
             counts[shell] = count
     else:
         share = scheme.q_rate or np.sqrt(scheme.rate or 1)
-        fewest = max(FEWEST_IN_SHELL, -(-FEWEST_DIRECTIONS // (len(counts) - 1)))
+        fewest = max(MIN_IN_SHELL, -(-MIN_DIRECTIONS // (len(counts) - 1)))
         counts = np.maximum(np.rint(share * gradients.counts), np.where(gradients.shells > 0, fewest, 1))
-    if counts[1:].sum() < FEWEST_DIRECTIONS:
-        raise InputError(f"The sampling keeps {counts[1:].sum()} directions. Keep at least {FEWEST_DIRECTIONS}.")
+    if counts[1:].sum() < MIN_DIRECTIONS:
+        raise InputError(f"The sampling keeps {counts[1:].sum()} directions. Keep at least {MIN_DIRECTIONS}.")
     chosen = []
     for shell, count in enumerate(np.minimum(counts, gradients.counts).astype(int)):
         members = np.flatnonzero(gradients.shell == shell)

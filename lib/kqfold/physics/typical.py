@@ -10,7 +10,7 @@ from kqfold.physics.simulator.compartments import Compartments
 GREY_BRIGHTNESS, FLUID_BRIGHTNESS = 1.4, 3.0
 # Adults' white matter decays within about a tenth of the model's rate. A newborn's decays nearly twice as fast, and
 # fixed tissue's under half as fast.
-FURTHEST_DECAY = 1.4
+MAX_DECAY_RATIO = 1.4
 
 
 def typical_responses(shells: np.ndarray) -> Responses:
@@ -27,7 +27,7 @@ def typical_for(own: Responses) -> Responses:
     typical = typical_responses(own.shells)
     shell = 1 + int(np.abs(np.log(own.shells[1:] / 1000)).argmin())  # noise and restriction sway this one least
     found, usual = (np.log(each.wm[0, 0] / each.wm[shell, 0]) for each in (own, typical))
-    if not usual / FURTHEST_DECAY <= found <= usual * FURTHEST_DECAY:
+    if not usual / MAX_DECAY_RATIO <= found <= usual * MAX_DECAY_RATIO:
         raise InputError(
             f"At b={own.shells[shell]:.0f} its white matter keeps {np.exp(-found):.0%} of its signal, and an adult's "
             f"keeps {np.exp(-usual):.0%}. Check the b-values. If the brain is not an adult's in vivo, run kqfold fod "

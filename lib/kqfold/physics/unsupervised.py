@@ -18,10 +18,13 @@ from kqfold.physics.bias import polynomials
 from kqfold.physics.tensors import fit_tensors, fractional_anisotropy
 from kqfold.sphere import sh
 
-MIN_VOXELS = 200
+MIN_VOXELS = 200  # ten times the fewest that a tissue's response is averaged over
 MAX_VOXELS = 40_000  # a sample of this size still leaves hundreds of voxels for each tissue
 RIM = 6.0  # mm at the mask's edge, where motion and the skull make false anisotropy
 FREE_WATER = 3e-3  # mm^2/s at body temperature
+WM_FA = 0.2  # the usual threshold between white matter and the rest
+MIN_CSF_DECAY = 1.25  # times tissue's; if next to no voxel decays so fast, the mask holds no CSF
+WM_SHARE, GM_SHARE, CSF_SHARE = 0.005, 0.05, 0.005  # of the voxels, taken for each tissue's purest
 REMEDY = "Use a mask of the whole brain, or give responses from a scan with the same protocol."
 
 
@@ -46,24 +49,25 @@ def fit_responses(scan: Scan, absolute: bool = False) -> tuple[np.ndarray, np.nd
     tensors = fit_tensors(signal, gradients)
     values, vectors = np.linalg.eigh(tensors)
     fa = fractional_anisotropy(tensors)
-    if np.quantile(fa, 0.998) < 0.2 or np.quantile(decay, 0.998) < 1.25 * np.quantile(decay, 0.25):
+    if np.quantile(fa, 0.998) < WM_FA or np.quantile(decay, 0.998) < MIN_CSF_DECAY * np.quantile(decay, 0.25):
         raise InputError(
             f"The mask does not hold both white matter and CSF, so their responses can't be estimated. {REMEDY}"
         )
 
-    # Noise raises FA in short scans, so the usual threshold of 0.2 gives way if it leaves too few on a side.
-    threshold = np.clip(0.2, *np.quantile(fa, [0.25, 0.85]))
-    fibrous, plain = fa >= threshold, fa <= threshold
-    grey = plain & (decay <= _otsu(decay[plain]))
+    # Noise raises FA in short scans, so the usual threshold gives way if it leaves too few on a side.
+    threshold = np.clip(WM_FA, *np.quantile(fa, [0.25, 0.85]))
+    fibrous, low_fa = fa >= threshold, fa <= threshold
+    grey = low_fa & (decay <= _otsu(decay[low_fa]))
     grey_decay = np.median(decay[grey])
-    gm = _best(-np.abs(decay - grey_decay), grey, 0.05)
-    csf = _best(decay, decay >= grey_decay, 0.005)
+    gm = _top_weights(-np.abs(decay - grey_decay), grey, GM_SHARE)
+    csf = _top_weights(decay, decay >= grey_decay, CSF_SHARE)
 
     # One fibre population has one large eigenvalue. Unusual decay marks fluid, vessels or a bad b=0.
     centre = np.median(decay[fibrous])
     typical = np.abs(decay - centre) <= 3 * np.median(np.abs(decay[fibrous] - centre))
     lead = values[:, 2] - values[:, 1]
-    wm = _best(lead if absolute else lead / np.abs(values).sum(axis=1).clip(1e-6), fibrous & typical, 0.005)
+    linearity = lead if absolute else lead / np.abs(values).sum(axis=1).clip(1e-6)
+    wm = _top_weights(linearity, fibrous & typical, WM_SHARE)
 
     chosen = wm > 0
     fibre = _fibre_response(signal[chosen], vectors[chosen, :, 2], wm[chosen], gradients)
@@ -121,7 +125,7 @@ def _otsu(values: np.ndarray) -> float:
     return float(ordered[between.argmax()])
 
 
-def _best(score: np.ndarray, eligible: np.ndarray, share: float) -> np.ndarray:
+def _top_weights(score: np.ndarray, eligible: np.ndarray, share: float) -> np.ndarray:
     """(V,) weights of unit sum, which halve at the rank that is `share` of all voxels and end at twice that."""
     ranked = np.flatnonzero(eligible)[np.argsort(-score[eligible], kind="stable")]
     weights = np.zeros(len(score))

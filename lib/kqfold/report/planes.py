@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 NAMES = ("sagittal", "coronal", "axial")
-_FEWEST_SLICES = 5  # across which a plane shows anything
+_MIN_SLICES = 5  # across which a plane shows anything
 _GAP_MM = 6.0
 
 
 def shown_axes(grid: Grid) -> list[int]:
     """The axes across the planes worth drawing: all three, or for a thin slab its own."""
-    is_thin = (np.array(grid.shape) < _FEWEST_SLICES) | (grid.voxel_size > NEIGHBOUR_MM)
+    is_thin = (np.array(grid.shape) < _MIN_SLICES) | (grid.voxel_size > NEIGHBOUR_MM)
     return [int(is_thin.argmax())] if is_thin.any() else [2, 1, 0]
 
 

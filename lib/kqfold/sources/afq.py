@@ -43,6 +43,8 @@ class Length:
 
 
 class AFQCohort(Cohort):
+    """Ready-made tract profiles in AFQ's nodes.csv, with no images."""
+
     source: Literal["afq"]
     nodes: UserPath
     subjects: UserPath | None = None  # one row a subject: its ID, and its group, age, sex, site and family where known

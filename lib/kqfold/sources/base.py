@@ -36,6 +36,7 @@ class Entry:
 
     @property
     def entities(self) -> list[str]:
+        """Its BIDS entities, such as `sub-01` and `ses-2`."""
         named = {"sub": self.subject, "ses": self.session, "run": self.run}
         return [f"{key}-{bids_label(text)}" for key, text in named.items() if text is not None]
 

@@ -109,11 +109,15 @@ class TreeCohort(Cohort):
 
 
 class BIDSCohort(TreeCohort):
+    """The raw diffusion scans of a BIDS dataset."""
+
     source: Literal["bids"]
     state: Literal["preprocessed", "raw"] = "raw"
 
 
 class QSIPrepCohort(TreeCohort):
+    """QSIPrep's preprocessed scans, in each subject's own space."""
+
     source: Literal["qsiprep"]
 
     def _is_scan(self, entities: dict[str, str]) -> bool:

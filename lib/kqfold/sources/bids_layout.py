@@ -27,11 +27,14 @@ class File:
 
 @dataclass(frozen=True)
 class Image:
+    """A diffusion image in a BIDS tree, with the files that it may inherit."""
+
     file: File
     session: str | None  # the folder's, which some tools leave out of the file's name
     levels: tuple[list[File], ...]  # the files beside it, then those of each folder above
 
     def scan_files(self) -> ScanFiles:
+        """The image, with the files that belong to it."""
         bval, bvec = self._inherited("bval"), self._inherited("bvec")
         grad = self._inherited("b")
         if not grad and not (bval and bvec):

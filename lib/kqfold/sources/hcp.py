@@ -34,6 +34,8 @@ _LEFT_OUT = {
 
 
 class HCPCohort(Cohort, Bucket):
+    """Subjects of the Human Connectome Project, from its S3 bucket or from a folder."""
+
     source: Literal["hcp"]
     subjects: Subjects | None = None  # needed for the bucket; for a folder, all by default
     participants: UserPath | None = None  # a table of attributes; its family column keeps twins together

@@ -42,6 +42,7 @@ class Bucket(Settings):
 
     @property
     def address(self) -> str:
+        """The bucket and prefix as a URL."""
         return f"{self.endpoint or 's3:/'}/{self.bucket}/{self.prefix}"
 
     def key(self, subject: str, kind: str = "") -> str:

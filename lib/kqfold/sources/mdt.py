@@ -9,6 +9,8 @@ from kqfold.sources.subjects import UserPath, fetched_files
 
 
 class MDTCohort(Cohort):
+    """One subject: the two Prisma slices."""
+
     source: Literal["mdt"]
     state: Literal["preprocessed", "raw"] = "raw"
     wheel: UserPath | None = None  # a copy of the wheel, for a machine with no package index

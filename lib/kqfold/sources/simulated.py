@@ -17,6 +17,7 @@ PROTOCOLS = {"hcp": {0: 18, 1000: 90, 2000: 90, 3000: 90}, "clinical": {0: 1, 10
 
 
 def is_patient(number: int) -> bool:
+    """Whether this subject of a cohort with a disease has it."""
     return number % 2 == 0
 
 
@@ -35,12 +36,14 @@ class Disease(Settings):
 
 
 class SimulatedCohort(Cohort):
+    """Subjects that the simulator makes."""
+
     simulated: ClassVar[bool] = True
 
     source: Literal["simulated"]
     subjects: int = Field(gt=0, le=100_000)
     protocol: dict[NonNegativeInt, PositiveInt] = PROTOCOLS["hcp"]  # {b: volumes}, or a name in PROTOCOLS
-    like: Name | None = None  # a cohort whose first scan lends its gradient table, in place of `protocol`
+    like: Name | None = None  # a cohort whose first scan gives its gradient table, in place of `protocol`
     voxel: float = Field(2.5, ge=1, le=6)  # mm
     slices: int | None = Field(None, gt=0, le=150)  # only these many, through the centrum semiovale
     snr: PositiveFloat = 30.0

@@ -16,7 +16,7 @@ from kqfold.errors import InputError
 from kqfold.sources.base import Entry, FaultyScans
 from kqfold.tables import ID_COLUMNS, bare_label, column_name, folded, read_subject_rows, read_text, some
 
-_MOST_PROBLEMS = 50
+_MAX_PROBLEMS = 50
 
 
 def _label(value: object) -> str:
@@ -90,6 +90,7 @@ def fetched_structural(folder: Path, subject: str) -> StructuralFiles:
 
 
 def present_structural(remedy: str, **paths: Path) -> StructuralFiles:
+    """The `t1w` and `t2w` files. If one is absent, the InputError ends with `remedy`."""
     if absent := [path for path in paths.values() if not path.is_file()]:
         raise InputError(f"Found no file {some(absent)}. {remedy}")
     return StructuralFiles(**paths)
@@ -127,9 +128,10 @@ class Problems(list[str]):
         return [label for label in wanted if label in present]
 
     def check(self, entries: Sequence[Entry] = ()) -> None:
+        """Raise the problems, if any: as `FaultyScans` if they are only those of some of these entries."""
         if self:
-            more = [f"...and {len(self) - _MOST_PROBLEMS} more."] if len(self) > _MOST_PROBLEMS else []
-            message = "\n".join(self[:_MOST_PROBLEMS] + more)
+            more = [f"...and {len(self) - _MAX_PROBLEMS} more."] if len(self) > _MAX_PROBLEMS else []
+            message = "\n".join(self[:_MAX_PROBLEMS] + more)
             is_of_some_scans = len(self) == sum(bool(entry.problem) for entry in entries) < len(entries)
             raise FaultyScans(message, entries) if is_of_some_scans else InputError(message)
 

@@ -14,6 +14,8 @@ from kqfold.tables import Row, bare_label, read_subject_rows, some
 
 
 class TableCohort(Cohort):
+    """Scans that a CSV or TSV table lists, one a row."""
+
     source: Literal["table"]
     state: Literal["preprocessed", "raw"] = "raw"
     table: UserPath  # columns subject and dwi; perhaps session, run, bval, bvec, grad, mask; the rest are attributes

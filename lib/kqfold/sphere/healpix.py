@@ -4,7 +4,8 @@ from functools import cache
 
 import numpy as np
 
-NSIDE = 8
+NSIDE = 8  # 384 directions on the hemisphere
+KERNEL_WIDTH = 0.03185  # of the graph's Gaussian weights at nside 32; it scales with the pixels' spacing
 # In NESTED order, the ring (in units of nside) and the azimuth (in units of 45 degrees) of each face's south corner.
 FACE_RING = np.repeat([2, 3, 4], 4)
 FACE_AZIMUTH = np.array([1, 3, 5, 7, 0, 2, 4, 6, 1, 3, 5, 7])
@@ -39,7 +40,7 @@ def laplacian(nside: int, neighbours: int = 20) -> np.ndarray:
     np.fill_diagonal(chord, np.inf)
     # Ties are all kept, so that the graph has the grid's symmetries.
     reach = np.sort(chord, 1)[:, min(neighbours, len(points) - 1) - 1, None] + 1e-9
-    width = 0.03185 * 32 / nside
+    width = KERNEL_WIDTH * 32 / nside
     weights = np.where((chord <= reach) | (chord <= reach.T), 0.5 ** ((chord / width) ** 2), 0)
     combinatorial = np.diag(weights.sum(1)) - weights
     return 2 * combinatorial / (1.01 * np.linalg.eigvalsh(combinatorial)[-1]) - np.eye(len(points))
@@ -48,5 +49,5 @@ def laplacian(nside: int, neighbours: int = 20) -> np.ndarray:
 def fold(operator: np.ndarray, nside: int) -> np.ndarray:
     """An operator on the whole grid, as it acts on the hemisphere's values of an even function."""
     half = hemisphere(nside)
-    twin = np.abs(grid(nside) @ half.T).argmax(1)
-    return operator[: len(half)] @ np.eye(len(half))[twin]
+    folded = np.abs(grid(nside) @ half.T).argmax(1)
+    return operator[: len(half)] @ np.eye(len(half))[folded]

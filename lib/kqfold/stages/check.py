@@ -32,7 +32,7 @@ def check(
     names the scans that must have the same shells under each config key, and `methods` are (study, task, settings).
     """
     found = {name: read_json(qc_folders[name] / QC_SIDECAR) for name in sorted(set(qc_folders) - set(may_fail))}
-    problems = [f"{name}: {survey['Problem']}" for name, survey in found.items() if "Problem" in survey]
+    problems = [f"{name}: {qc['Problem']}" for name, qc in found.items() if "Problem" in qc]
     for key, names in alike.items():
         shells = {name: np.array(found[name]["Shells"]) for name in names if "Shells" in found.get(name, {})}
         problems += [f"{key}: {problem}" for problem in _odd_shells(shells)]

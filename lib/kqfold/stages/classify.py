@@ -11,7 +11,7 @@ from kqfold.provenance import write_sidecar
 from kqfold.sources.afq import Length
 from kqfold.stages.tracts import extract_tracts, report_tracts
 from kqfold.studies.classify.extracted import ProfileSource, read_tracts
-from kqfold.studies.classify.predict import NOTICE, TooLittle, check_tracts, load_model, predict
+from kqfold.studies.classify.predict import NOTICE, InsufficientCoverage, check_tracts, load_model, predict
 from kqfold.tracts.settings import TRACTS, Atlas
 from kqfold.training.model import read_part
 
@@ -43,7 +43,7 @@ def classify_scan(
         notes = extract_tracts(files, reading, settings, scratch)
         try:
             prediction = predict(classifier, *read_tracts(scratch))
-        except TooLittle as error:
+        except InsufficientCoverage as error:
             raise InputError(f"{files.dwi}: {error} `kqfold tracts` draws the overlay.") from None
         prediction["warnings"] = list(dict.fromkeys([*notes, *prediction["warnings"]]))
         write_sidecar(scratch / PREDICTION, [*files.found().paths(), model], {"atlas": settings}, **prediction)
@@ -59,7 +59,7 @@ def classify_extracted(model: Path, scans: ProfileSource, outs: Sequence[Path]) 
             scan.length.check_against(read_part(model, "facts.length", Length, classifier.facts["length"]))
         try:
             prediction = predict(classifier, scan.profiles, scan.protocol)
-        except TooLittle as error:
+        except InsufficientCoverage as error:
             prediction = {"notice": NOTICE, **dict.fromkeys(SUMMARY), "warnings": [f"Not scored. {error}"]}
             prediction["Problem"] = str(error)
         prediction["warnings"] = [*scan.warnings, *prediction["warnings"]]

@@ -25,7 +25,7 @@ def scan_rows(qc_folders: Mapping[str, Path], sidecars: Mapping[str, Path] | Non
     Ready-made profiles have no qc_folders, and a scan that could not be read has no sidecar.
     """
     found = {scan: read_json(folder / QC_SIDECAR) for scan, folder in qc_folders.items()}
-    values = {scan: survey.get("Quality", {}) for scan, survey in found.items()}
+    values = {scan: qc.get("Quality", {}) for scan, qc in found.items()}
     if sidecars is not None:
         found |= {scan: read_json(path) for scan, path in sidecars.items()}
         values = {scan: sidecar.get("Summary", {}) for scan, sidecar in found.items()}
@@ -45,4 +45,5 @@ def scan_rows(qc_folders: Mapping[str, Path], sidecars: Mapping[str, Path] | Non
 
 
 def scan_table(qc_folders: Mapping[str, Path], out: Path, sidecars: Mapping[str, Path] | None = None) -> None:
+    """Write `scan_rows` as a table: a cohort's qc.tsv, or an application's scans.tsv."""
     write_table(out, scan_rows(qc_folders, sidecars))

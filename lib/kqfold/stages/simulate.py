@@ -31,6 +31,7 @@ def simulate_subject(
 
 
 def simulate_structural(cohort: SimulatedCohort, name: str, number: int, t1w: Path, t2w: Path) -> None:
+    """Write the T1- and T2-weighted images of subject `number` of the cohort called `name`."""
     grid = brain_grid(cohort.voxel, cohort.slices)
     for path, image in zip((t1w, t2w), structural_images(grid, cohort.seed_of(name, number)), strict=True):
         write_image(path, image, grid)

@@ -101,6 +101,8 @@ def upsample_scan(
 def apply_upsample(
     scan: CohortScan, model: Path, targets: Targets, structural: StructuralFiles | None, device: str, sidecar: Path
 ) -> list[Path]:
+    """`upsample` for a scan of a cohort, under BIDS names beside `sidecar`. Returns the files written."""
+
     def write(folder: Path) -> None:
         upsample(scan, folder, model, targets, scan.reading, device, structural)
 

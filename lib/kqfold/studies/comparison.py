@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from kqfold.report.page import image, render
 from kqfold.studies.curves import CAPTION, draw_curves
-from kqfold.studies.ranking import places
+from kqfold.studies.ranking import rank_ranges
 from kqfold.studies.runs import Run, read_runs
 from kqfold.studies.scores import POOLED, Score, metric_rows
 from kqfold.studies.settings import Study
@@ -104,22 +104,22 @@ def _cell(values: Values, runs: Sequence[Run], metric: str, digits: int) -> str:
     return f"{np.mean(pooled):.{digits}f}{spread}"
 
 
-def _obstacle(runs: Sequence[Run]) -> str | None:
+def _why_unranked(runs: Sequence[Run]) -> str | None:
     """Why a method can't be ranked."""
-    unsettled = [run.verdict for run in runs if run.verdict not in (None, "converged")]
-    return unsettled[0] if unsettled else "one seed" if len(runs) == 1 and runs[0].history else None
+    unconverged = [run.convergence for run in runs if run.convergence not in (None, "converged")]
+    return unconverged[0] if unconverged else "one seed" if len(runs) == 1 and runs[0].history else None
 
 
 def _ranks(values: Values, methods: Mapping[str, list[Run]], metric: str, score: Score) -> dict[str, dict[str, str]]:
     seeds = {name: _by_seed(values, runs, metric) for name, runs in methods.items()}
-    obstacles = {name: _obstacle(runs) if seeds[name] else DASH for name, runs in methods.items()}
-    ranked = places({name: seeds[name] for name in methods if not obstacles[name]}, score.higher_is_better)
+    unranked = {name: _why_unranked(runs) if seeds[name] else DASH for name, runs in methods.items()}
+    ranked = rank_ranges({name: seeds[name] for name in methods if not unranked[name]}, score.higher_is_better)
     columns: dict[str, dict[str, str]] = {name: {} for name in methods}
     for name, row in columns.items():
         if any(len(runs) > 1 for runs in methods.values()):
             ends = [f"{end(seeds[name]):.{score.digits}f}" for end in (min, max)] if len(seeds[name]) > 1 else [DASH]
             row[f"{score.heading} over seeds"] = "\xa0to\xa0".join(ends)
-        row[f"rank by {score.heading}"] = obstacles[name] or DASH.join(dict.fromkeys(map(str, ranked[name])))
+        row[f"rank by {score.heading}"] = unranked[name] or DASH.join(dict.fromkeys(map(str, ranked[name])))
     return columns
 
 

@@ -27,7 +27,7 @@ def draw_curves(methods: Mapping[str, Sequence[Run]], most_columns: int = COLUMN
     for place, (title, runs) in enumerate(trained.items(), 1):
         axes = figure.add_subplot(rows, columns, place)
         _draw(axes, runs)
-        axes.set_title(f"{title}\n{' / '.join(dict.fromkeys(str(run.verdict) for run in runs))}", fontsize=9)
+        axes.set_title(f"{title}\n{' / '.join(dict.fromkeys(str(run.convergence) for run in runs))}", fontsize=9)
         axes.set(xlabel="epoch" * (place > len(trained) - columns), ylabel="loss" * ((place - 1) % columns == 0))
     return figure
 

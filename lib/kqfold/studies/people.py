@@ -1,4 +1,7 @@
-"""Whom a model has seen. Its folder records digests, so that it shows no IDs or paths to a reader."""
+"""The subjects that a model was trained on, so that no later study tests it on them.
+
+A model folder records their digests, so that it shows no IDs or paths to a reader.
+"""
 
 import hashlib
 from collections.abc import Iterable
@@ -13,15 +16,15 @@ from kqfold.training.model import read_description
 
 @dataclass(frozen=True)
 class People:
-    """Where two cohorts have the same population, the same ID is the same person."""
+    """Some subjects of one population. Where two cohorts have the same population, the same ID is the same person."""
 
-    population: (
-        str  # a source's name, or `file:` and a path as the config has it, so that moving a run retrains nothing
-    )
+    # A source's name, or `file:` and a path as the config has it, so that moving a run retrains nothing.
+    population: str
     names: tuple[str, ...]  # of the subjects and their families
 
     @classmethod
     def of(cls, name: str, cohort: Cohort, entries: Iterable[Entry]) -> Self:
+        """The subjects of these scans of the cohort called `name`."""
         place = next(filter(None, (getattr(cohort, key, None) for key in ("folder", "table", "nodes"))), None)
         if cohort.simulated:
             population = f"simulated {name} {getattr(cohort, 'seed', 0)}"
@@ -41,11 +44,11 @@ class People:
         }
 
 
-def seen_by(model: Path) -> set[str]:
-    """The digests in a model folder. Shipped weights and older models have none."""
+def recorded_subjects(model: Path) -> set[str]:
+    """The digests of the subjects that a model folder was trained on. Shipped weights and older models have none."""
     return set(read_description(model).get("facts", {}).get("seen_people", ()))
 
 
-def record(people: People | None, start: Path | None, trained: bool = True) -> list[str]:
-    """What a model folder keeps: those whom it trained or validated on, and those whom its first weights had."""
-    return sorted({*(people.digests() if people and trained else ()), *(seen_by(start) if start else ())})
+def subjects_to_record(people: People | None, start: Path | None, trained: bool = True) -> list[str]:
+    """The digests for a new model folder: of `people` if it was `trained` on them, and those of the model `start`."""
+    return sorted({*(people.digests() if people and trained else ()), *(recorded_subjects(start) if start else ())})

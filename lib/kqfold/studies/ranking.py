@@ -5,16 +5,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-Verdict = Literal["converged", "too few epochs", "did not learn", "not converged"]
+Convergence = Literal["converged", "too few epochs", "did not learn", "not converged"]
 History = Sequence[Mapping[str, Any]]
 
-FEWEST_EPOCHS = 6
-TOLERANCE = 0.02
+MIN_EPOCHS = 6  # the curve is judged in sixths
+TOLERANCE = 0.02  # a relative change of the loss that is too small to matter
 
 
-def verdict(history: History, warm: bool = False) -> Verdict:
-    """Whether the last third of the epochs still mattered. Weights that were `warm` may have had nothing to learn."""
-    if len(history) < FEWEST_EPOCHS:
+def convergence(history: History, warm: bool = False) -> Convergence:
+    """Whether the loss had stopped falling by the last third of the epochs.
+
+    `warm` says that training began from trained weights, which may have had nothing left to learn.
+    """
+    if len(history) < MIN_EPOCHS:
         return "too few epochs"
     sixths = np.array_split([epoch["training"] for epoch in history], 6)
     first, earlier, last = history[0]["training"], sixths[3].mean(), sixths[5].mean()
@@ -29,8 +32,8 @@ def verdict(history: History, warm: bool = False) -> Verdict:
     return "converged" if change <= TOLERANCE * abs(scale) else "not converged"
 
 
-def places(scores: Mapping[str, Sequence[float]], higher_is_better: bool) -> dict[str, tuple[int, int]]:
-    """Each method's best and worst possible place, from its score with each seed.
+def rank_ranges(scores: Mapping[str, Sequence[float]], higher_is_better: bool) -> dict[str, tuple[int, int]]:
+    """Each method's best and worst possible rank, from its score with each seed.
 
     One is ahead of another only if their means lie further apart than the seeds of either do.
     """

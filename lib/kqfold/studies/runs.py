@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from kqfold.methods.registry import split_run
-from kqfold.studies.ranking import History, Verdict, verdict
+from kqfold.studies.ranking import Convergence, History, convergence
 from kqfold.training.model import read_description
 
 
@@ -22,6 +22,7 @@ class Run:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """From a model folder's model.json."""
         description = read_description(folder)
         settings = description["architecture"]
         method = split_run(settings["name"])[0]
@@ -30,8 +31,9 @@ class Run:
         return cls(settings["name"], label, description["weights"], history, bool(settings.get("start")))
 
     @property
-    def verdict(self) -> Verdict | None:
-        return verdict(self.history, self.warm) if self.history else None
+    def convergence(self) -> Convergence | None:
+        """Whether its training converged, or None if nothing was trained."""
+        return convergence(self.history, self.warm) if self.history else None
 
     @property
     def costs(self) -> dict[str, float]:
@@ -39,7 +41,7 @@ class Run:
         costs = {"weights": self.weights, "training_seconds": sum(epoch["seconds"] for epoch in self.history)}
         if all("processor_seconds" in epoch for epoch in self.history):
             costs["training_processor_seconds"] = sum(epoch["processor_seconds"] for epoch in self.history)
-        return costs | ({"converged": int(self.verdict == "converged")} if self.history else {})
+        return costs | ({"converged": int(self.convergence == "converged")} if self.history else {})
 
 
 def read_runs(models: Mapping[str, Path]) -> dict[str, list[Run]]:

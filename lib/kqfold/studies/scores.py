@@ -20,6 +20,7 @@ class Score:
 
 
 def metric_rows(condition: str, method: str, subject: str, values: Mapping[str, object]) -> list[dict[str, object]]:
+    """A row of metrics.tsv for each of `values`, which are by metric."""
     shared: dict[str, object] = {"condition": condition, "method": method, "subject": subject}
     return [shared | {"metric": metric, "value": value} for metric, value in values.items()]
 

@@ -16,8 +16,8 @@ Part = Literal["train", "validation", "test"]
 Amount = Annotated[float, Field(ge=0)]  # a number of subjects, or below 1 a share of them
 
 
-def unique(names: Sequence[str], what: str) -> None:
-    """Names become folders, so those that differ only in case clash on some file systems."""
+def check_unique(names: Sequence[str], what: str) -> None:
+    """Refuse names that repeat, even in another case: they become folders, which would clash on some file systems."""
     folded = [name.lower() for name in names]
     if doubled := [name for name in names if folded.count(name.lower()) > 1]:
         raise ValueError(f"two {what} are called {doubled[0]!r}")
@@ -31,7 +31,7 @@ class Published(Settings):
 
 
 class Study(Settings):
-    """A subclass narrows `task` to its own name."""
+    """The config keys of every study. Each task's subclass narrows `task` to its own name, and adds its keys."""
 
     baselines: ClassVar[tuple[str, ...]] = ()  # methods that head every table of the task
     scores: ClassVar[Mapping[str, Score]] = {}  # the metrics that the report may show, in its order
@@ -49,13 +49,13 @@ class Study(Settings):
             locate(info.data["task"], method.method)
             if method.needs and (info.data["task"] != "upsample" or ":" not in method.method):
                 raise ValueError(f"needs is for your own upsampling methods. Remove it from {method.name}")
-        unique([method.name for method in methods], "methods (give each a name)")
+        check_unique([method.name for method in methods], "methods (give each a name)")
         named = {method.name for method in methods}
         return (*(MethodSettings.model_validate(name) for name in cls.baselines if name not in named), *methods)
 
     @model_validator(mode="after")
     def _names_fit(self) -> Self:
-        unique([run.name for run in self.runs], "methods or their seeds")
+        check_unique([run.name for run in self.runs], "methods or their seeds")
         names = [method.name for method in self.methods]
         for table, columns in self.published.figures.items() if self.published else ():
             keys = [("table", table, self.tables), *(("score", metric, list(self.scores)) for metric in columns)]
@@ -67,6 +67,7 @@ class Study(Settings):
 
     @property
     def cohorts(self) -> list[str]:
+        """The names of the cohorts that the study reads, the training cohort first."""
         return [self.cohort]
 
     @property
@@ -93,10 +94,13 @@ class Study(Settings):
         return method_record(self.task, method.method)
 
     def method(self, name: str) -> MethodSettings:
+        """The settings of the run with this name."""
         return next(run for run in self.runs if run.name == name)
 
 
 class Split(Settings):
+    """How many subjects are held out for validation and for testing: each a count, or below 1 a share."""
+
     validation: Amount = 0.15
     test: Amount = 0.2
     seed: NonNegativeInt = 0
@@ -109,7 +113,7 @@ class Split(Settings):
         return amount
 
     def divide(self, entries: Sequence[Entry], with_test: bool) -> dict[Part, list[Entry]]:
-        """Families stay together, and the order of the entries does not matter."""
+        """Split a cohort's scans into train, validation and test, whatever their order. Families stay together."""
         families: dict[str, list[Entry]] = {}
         for entry in sorted(entries, key=lambda entry: entry.stem):
             families.setdefault(entry.family, []).append(entry)

@@ -63,6 +63,7 @@ class TractAtlas:
 
     @classmethod
     def read(cls, path: Path) -> "TractAtlas":
+        """Load what `write` saved."""
         with np.load(path, allow_pickle=False) as file:
             template = Volume(file["fa"], file["affine"])
             tracts = tuple(file["tracts"].tolist())

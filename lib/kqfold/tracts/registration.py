@@ -19,14 +19,15 @@ from kqfold.tracts.volumes import Floats, Volume, move
 FINEST_SPACING = 2.0  # mm; an average of many brains holds no finer detail
 TISSUE_FA = 0.05  # a template's brain is where its FA exceeds this
 ADULT_RADIUS = 55.0  # mm, root mean square; lengths below are for such a brain, and shrink with a smaller template
-RIM = 4.0  # mm
-WARP_SMOOTHNESS = 4.0  # mm
+RIM = 4.0  # mm at the mask's edge, whose FA is not used
+WARP_SMOOTHNESS = 4.0  # mm, the standard deviation of demons' regularising Gaussian
 
-LEAST_CORRELATION = 0.65
-LEAST_AFFINE_CORRELATION = 0.55  # a warp can flatter a wrong pose; twelve numbers cannot
-LEAST_OVERLAP = 0.35
-SCALES = (0.6, 1.5)
-LARGEST_VOXEL = 8.0  # mm
+# A registration fails outside these limits, on the measures of `Quality`.
+MIN_CORRELATION = 0.65
+MIN_AFFINE_CORRELATION = 0.55  # a warp can flatter a wrong pose; twelve numbers cannot
+MIN_OVERLAP = 0.35  # a thinner slab can match the template at several heights
+SCALES = (0.6, 1.5)  # of the brain's size against the template's; outside them the fit or the header is wrong
+MAX_VOXEL_MM = 8.0  # about the width of a tract
 
 Pose = TypeVar("Pose", bound=sitk.Transform)
 
@@ -46,17 +47,17 @@ class Quality:
         """Why the registration is not to be trusted, or None."""
         if self.obstacle:
             return self.obstacle
-        if self.overlap < LEAST_OVERLAP:
-            return f"the scan covers {self.overlap:.0%} of the template's brain, and {LEAST_OVERLAP:.0%} is needed"
+        if self.overlap < MIN_OVERLAP:
+            return f"the scan covers {self.overlap:.0%} of the template's brain, and {MIN_OVERLAP:.0%} is needed"
         if not SCALES[0] <= min(self.scales) <= max(self.scales) <= SCALES[1]:
             return (
                 f"the brain would be {min(self.scales):.2f} to {max(self.scales):.2f} times the template's size, "
                 f"outside {SCALES[0]} to {SCALES[1]}"
             )
-        if self.correlation < LEAST_CORRELATION or self.affine_correlation < LEAST_AFFINE_CORRELATION:
+        if self.correlation < MIN_CORRELATION or self.affine_correlation < MIN_AFFINE_CORRELATION:
             return (
                 f"FA correlates with the template at {self.affine_correlation:.2f} before the warp and "
-                f"{self.correlation:.2f} after it, and {LEAST_AFFINE_CORRELATION} and {LEAST_CORRELATION} are needed"
+                f"{self.correlation:.2f} after it, and {MIN_AFFINE_CORRELATION} and {MIN_CORRELATION} are needed"
             )
         return None
 
@@ -82,14 +83,14 @@ class Registration:
 def register(fa: Volume, mask: NDArray[np.bool_], template: Volume) -> tuple[Registration, Quality]:
     """Register FA, known where `mask` is set, to a template. The result does not depend on the number of threads."""
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(threads.available())
-    spacing = float(np.clip(np.median(fa.voxel_size), FINEST_SPACING, LARGEST_VOXEL))
+    spacing = float(np.clip(np.median(fa.voxel_size), FINEST_SPACING, MAX_VOXEL_MM))
     template = template.regridded(spacing, margin=3 * spacing)
     brain = template.points(template.data > TISSUE_FA)
     unit = float(np.sqrt(brain.var(axis=0).sum())) / ADULT_RADIUS
     # Eddy currents and motion give the brain's rim a false, high FA.
     rim = max(1, round(RIM * unit / float(fa.voxel_size.min())))
     known = Volume(ndimage.binary_erosion(mask, iterations=rim, border_value=1).astype(np.float32), fa.affine)
-    if obstacle := _obstacle(known, len(brain) * spacing**3):
+    if obstacle := _why_impossible(known, len(brain) * spacing**3):
         centred = np.eye(4)
         centred[:3, 3] = fa.points(mask).mean(axis=0) - brain.mean(axis=0)
         return Registration(centred), Quality(0.0, 0.0, 0.0, (1.0, 1.0, 1.0), obstacle)
@@ -108,11 +109,11 @@ def register(fa: Volume, mask: NDArray[np.bool_], template: Volume) -> tuple[Reg
     )
 
 
-def _obstacle(known: Volume, brain: float) -> str | None:
+def _why_impossible(known: Volume, brain: float) -> str | None:
     """What makes it hopeless to register to a template whose brain fills so many mm³."""
-    if known.voxel_size.max() > LARGEST_VOXEL:
-        return f"the voxels are {known.voxel_size.max():.3g} mm long, and the limit is {LARGEST_VOXEL:g} mm"
-    if (volume := known.data.sum() * known.voxel_size.prod()) < LEAST_OVERLAP * SCALES[0] ** 3 * brain:
+    if known.voxel_size.max() > MAX_VOXEL_MM:
+        return f"the voxels are {known.voxel_size.max():.3g} mm long, and the limit is {MAX_VOXEL_MM:g} mm"
+    if (volume := known.data.sum() * known.voxel_size.prod()) < MIN_OVERLAP * SCALES[0] ** 3 * brain:
         return f"the mask holds {volume / 1000:.0f} ml inside its rim, against the template's {brain / 1000:.0f} ml"
     return None
 
@@ -226,7 +227,7 @@ def _fit_shift(fa: Volume, known: Volume, template: Volume, affine: Floats) -> t
         # Demons compares values, and FA's level varies with b-value, noise and age.
         tissue = seen * (fixed.data > TISSUE_FA)
         moving *= (tissue * fixed.data).sum() / max(float((tissue * moving).sum()), 1e-6)
-        # Where the scan is blind it is made to agree with the template, so that nothing pulls.
+        # Where the scan has no data it is made to agree with the template, so that nothing pulls.
         images = [fixed.itk(), Volume(seen * moving + (1 - seen) * fixed.data, fixed.affine).itk()]
         demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
         demons.SetNumberOfIterations(iterations)

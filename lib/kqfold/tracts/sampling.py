@@ -17,14 +17,14 @@ from kqfold.tracts.registration import Registration
 from kqfold.tracts.settings import POSITIONS
 from kqfold.tracts.volumes import Floats, move
 
-LEAST_COVERAGE = 0.75  # of a position's volume; with less, its mean would be of another place than in other scans
-LEAST_DIFFUSIVITY = 0.05  # µm²/ms. Noise gives lower eigenvalues, whose logarithms would rule the mean.
+MIN_COVERAGE = 0.75  # of a position's volume; with less, its mean would be of another place than in other scans
+MIN_DIFFUSIVITY = 0.05  # µm²/ms. Noise gives lower eigenvalues, whose logarithms would rule the mean.
 
 
 def sample(scan: Scan, tensors: Floats, atlas: TractAtlas, registration: Registration) -> tuple[Floats, Floats]:
     """From the scan's tensors (V, 3, 3): tensors (T, P, 3, 3) and ODFs (T, P, 45), NaN where not covered."""
     voxels, weights = _members(scan, atlas, registration.to_scan(atlas.points))
-    covered = weights.sum(axis=1) >= LEAST_COVERAGE
+    covered = weights.sum(axis=1) >= MIN_COVERAGE
     means, odfs = np.full((len(covered), 3, 3), np.nan), np.full((len(covered), 45), np.nan)
     if covered.any():
         weights = weights[covered] / weights[covered].sum(axis=1, keepdims=True)
@@ -40,7 +40,7 @@ def sample(scan: Scan, tensors: Floats, atlas: TractAtlas, registration: Registr
 
 def _positive(tensors: Floats) -> Floats:
     values, vectors = np.linalg.eigh(tensors)
-    return np.asarray((vectors * np.maximum(values, LEAST_DIFFUSIVITY)[..., None, :]) @ vectors.mT)
+    return np.asarray((vectors * np.maximum(values, MIN_DIFFUSIVITY)[..., None, :]) @ vectors.mT)
 
 
 def _members(scan: Scan, atlas: TractAtlas, points: Floats) -> tuple[NDArray[np.integer], Floats]:

@@ -21,11 +21,14 @@ from kqfold.tracts.volumes import Volume
 
 @dataclass(frozen=True)
 class Remote:
+    """A file to download, and what to tell the user if that fails."""
+
     url: str
     sha256: str
     remedy: str
 
     def fetch(self, cache: Path) -> Path:
+        """Its path in the folder `cache`, where it is downloaded if need be."""
         return download(self.url, self.sha256, cache / self.url.rpartition("/")[2], self.remedy)
 
 

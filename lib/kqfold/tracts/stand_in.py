@@ -35,4 +35,5 @@ def stand_in_images() -> tuple[Volume, dict[str, Volume]]:
 
 
 def stand_in_atlas() -> TractAtlas:
+    """The simulator's own template and tracts, ready for sampling."""
     return TractAtlas.of(NAME, *stand_in_images())

@@ -24,6 +24,7 @@ class Checkpoint:
     key: str
 
     def save(self, network: Network, optimisers: list[Optimizer], best: Weights, history: list[Any]) -> None:
+        """Write the network, the optimisers, the best weights and the history atomically."""
         groups = {"network": network.state_dict(), "best": best}
         for number, optimiser in enumerate(optimisers):
             groups |= {f"{number}/{index}": state for index, state in optimiser.state_dict()["state"].items()}

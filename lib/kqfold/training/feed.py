@@ -1,4 +1,4 @@
-"""Batches on their way to a GPU: drawn ahead of the step that needs them, and copied without waiting for the card."""
+"""Prefetching: batches for a GPU are drawn ahead of the step that needs them, and copied without blocking."""
 
 from collections import deque
 from collections.abc import Generator, Iterable
@@ -16,7 +16,7 @@ from kqfold.training.network import Arrays
 AHEAD = 3  # batches
 
 
-def ahead(batches: Iterable[Arrays]) -> Generator[Arrays, None, None]:
+def prefetch(batches: Iterable[Arrays]) -> Generator[Arrays, None, None]:
     """The same batches, drawn by one other thread, so in the same order. An error is raised where it would be."""
     source = iter(batches)
     with threadpool_limits(max(threads.available() - 1, 1), "blas"), ThreadPoolExecutor(1) as pool:
@@ -45,4 +45,4 @@ def feed(batches: Iterable[Arrays], device: torch.device) -> closing[Generator[A
         {key: _pinned(array, device) for key, array in arrays.items()} if device.type == "cuda" else arrays
         for arrays in batches
     )
-    return closing(ahead(ready) if device.type != "cpu" and threads.available() > 1 else ready)
+    return closing(prefetch(ready) if device.type != "cpu" and threads.available() > 1 else ready)

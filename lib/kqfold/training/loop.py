@@ -17,11 +17,13 @@ from kqfold.training.network import Arrays, Network
 from kqfold.training.precision import training_precision
 from kqfold.training.recipe import Recipe
 
-CHECKPOINT_SECONDS = 10.0
-GRADIENT_LIMIT = 1.0
+CHECKPOINT_SECONDS = 10.0  # between checkpoints at least, so that short epochs are not slowed by writing
+MAX_GRADIENT_NORM = 1.0  # the usual clipping, against the odd batch with a diverged CSD fit
 
 
 class Epoch(TypedDict):
+    """One epoch of a training's history: its mean losses, and its time."""
+
     training: float
     validation: float | None
     seconds: float
@@ -37,10 +39,21 @@ def fit(
     checkpoint: Checkpoint | None = None,
     progress: str | None = None,
 ) -> list[Epoch]:
-    """Train a network where it lies, and leave it with the weights of its best validation epoch, else its last.
+    """Train a network on its device, and leave it with the weights of its best validation epoch, else its last.
 
-    `batches` gives the `steps` batches of one epoch, drawing all that is random from its argument. Each epoch is
-    seeded afresh, so a training that resumes from `checkpoint` ends as an unbroken one would. `progress` labels a bar.
+    Each epoch is seeded afresh, so a training that resumes from `checkpoint` ends as an unbroken one would.
+
+    Args:
+        network: It supplies the losses and optimisers.
+        recipe: The hyperparameters.
+        batches: Gives the batches of one epoch, drawing all that is random from its argument.
+        steps: How many batches that is.
+        validation: Gives the validation batches, the same each time.
+        checkpoint: Where the state is saved as training goes, and resumed from.
+        progress: The label of a progress bar, if one is wanted.
+
+    Returns:
+        The history, an entry an epoch.
     """
     optimisers = network.optimisers(recipe)
     best, history = checkpoint.restore(network, optimisers) if checkpoint else ({}, [])
@@ -90,7 +103,7 @@ def take_step(network: Network, optimisers: list[torch.optim.Optimizer], arrays:
         optimiser.zero_grad()
         loss.backward()
         parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-        torch.nn.utils.clip_grad_norm_(parameters, GRADIENT_LIMIT)
+        torch.nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM)
         optimiser.step()
         values.append(loss.detach())
     return values[0]
@@ -98,6 +111,7 @@ def take_step(network: Network, optimisers: list[torch.optim.Optimizer], arrays:
 
 @torch.no_grad()
 def mean_loss(network: Network, batches: Iterable[Arrays]) -> float:
+    """The network's loss in evaluation mode, averaged over these batches."""
     network.eval()
     with feed(batches, network.device) as fed:
         return torch.stack([network.loss(network.place(arrays)) for arrays in fed]).mean().item()

@@ -33,6 +33,7 @@ class _Entries(dict[str, Any]):
 
 
 def write_model(folder: Path, description: Mapping[str, object], weights: Mapping[str, np.ndarray]) -> None:
+    """Write a model folder atomically."""
     with atomic_folder(folder) as scratch:
         # save_file would make it readable by its owner alone.
         (scratch / WEIGHTS).write_bytes(save({name: np.asarray(array, order="C") for name, array in weights.items()}))
@@ -40,6 +41,7 @@ def write_model(folder: Path, description: Mapping[str, object], weights: Mappin
 
 
 def read_description(folder: Path) -> dict[str, Any]:
+    """The content of a folder's model.json. If that is damaged or of a later format, raises InputError."""
     path = Path(folder) / DESCRIPTION
     try:
         description = json.loads(path.read_bytes(), object_hook=partial(_Entries, path))
@@ -70,6 +72,7 @@ def read_part(folder: Path, key: str, kind: type[Part], given: object) -> Part:
 
 
 def read_weights(folder: Path) -> dict[str, np.ndarray]:
+    """A model folder's arrays, by name."""
     try:
         return load_file(Path(folder) / WEIGHTS)
     except (OSError, SafetensorError) as error:

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from kqfold.training.precision import reduced_type
 
-MOMENTUM, SECOND_MOMENTUM = 0.92, 0.99
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+MOMENTUM, SECOND_MOMENTUM = 0.92, 0.99  # the first is Muon's momentum too; both are Adam's betas
+NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 5  # Jordan's quintic, which is steepest at zero
+ADAM_RMS = 0.2  # the usual root mean square of Adam's update, which torch's `match_rms_adamw` also takes
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
@@ -22,7 +23,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     x = (matrix.mT if tall else matrix) / (matrix.norm() + 1e-12)
     x = x.to(reduced_type()).contiguous()
     linear, cubic, quintic = NEWTON_SCHULZ
-    for _ in range(5):
+    for _ in range(ITERATIONS):
         gram = x @ x.mT
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
     return x.mT if tall else x
@@ -45,6 +46,7 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        """Update every weight that has a gradient."""
         for group in self.param_groups:
             for weight in group["params"]:
                 if (gradient := weight.grad) is None:
@@ -58,7 +60,7 @@ class Muon(torch.optim.Optimizer):
                 if group["muon"]:
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
                     update = orthogonalised(gradient.lerp(mean, MOMENTUM).flatten(1))
-                    weight.add_(update.view_as(weight), alpha=-0.2 * max(update.shape) ** 0.5 * group["lr"])
+                    weight.add_(update.view_as(weight), alpha=-ADAM_RMS * max(update.shape) ** 0.5 * group["lr"])
                 else:
                     count = state["step"].add_(1).item()
                     square = state["square"].lerp_(gradient.square(), 1 - SECOND_MOMENTUM)

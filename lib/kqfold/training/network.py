@@ -28,13 +28,17 @@ class Network(nn.Module):
         yield self.loss(batch)
 
     def optimisers(self, recipe: Recipe) -> list[torch.optim.Optimizer]:
+        """The optimisers that each step takes in turn. By default there is one, for all the weights."""
         return [self.optimiser_of({self: 1}, recipe)]
 
     def optimiser_of(
-        self, paces: Mapping[nn.Module, float], recipe: Recipe, betas: tuple[float, float] = (0.9, 0.999)
+        self, rate_factors: Mapping[nn.Module, float], recipe: Recipe, betas: tuple[float, float] = (0.9, 0.999)
     ) -> torch.optim.Optimizer:
         """The recipe's optimiser for these parts, each at its multiple of the learning rate. `betas` are Adam's."""
-        groups = [{"params": [*part.parameters()], "lr": pace * recipe.learning_rate} for part, pace in paces.items()]
+        groups = [
+            {"params": [*part.parameters()], "lr": factor * recipe.learning_rate}
+            for part, factor in rate_factors.items()
+        ]
         if recipe.optimiser == "muon":
             return Muon(groups, self.muon_weights(), recipe.weight_decay)
         # With no weight decay, AdamW is Adam.
@@ -47,6 +51,7 @@ class Network(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Where the weights lie."""
         return next(self.parameters()).device
 
     def place(self, arrays: Arrays) -> Batch:

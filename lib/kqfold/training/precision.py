@@ -26,6 +26,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 @contextmanager
 def training_precision(precision: Precision, device: torch.device) -> Iterator[None]:
+    """Within this, `mixed_precision` takes effect if the recipe asks for it and the device has bfloat16."""
     token = _mixed_on.set(device.type if precision == "mixed" and has_bfloat16(device) else None)
     try:
         yield

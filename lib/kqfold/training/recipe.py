@@ -1,4 +1,4 @@
-"""How long and how fast a network trains."""
+"""The hyperparameters of a training."""
 
 import math
 from typing import Literal
@@ -10,10 +10,14 @@ from kqfold.settings import Settings
 Device = Literal["cpu", "cuda"]
 Precision = Literal["mixed", "float32"]
 Optimiser = Literal["adam", "muon"]
-WARM_UP = 0.05
+WARM_UP = 0.05  # the share of the steps over which the learning rate rises
+FIRST_RATE = 0.1  # its share of the peak at the first step
+COSINE_MEAN, COSINE_SWING = 0.51, 0.49  # it ends at 2% of the peak, so that the last steps still count
 
 
 class Recipe(Settings):
+    """A method's training hyperparameters at one size. A config's method can replace any of them."""
+
     epochs: PositiveInt
     batch: PositiveInt
     learning_rate: PositiveFloat
@@ -27,4 +31,5 @@ class Recipe(Settings):
         """The share of the learning rate in force when this share of the steps is done."""
         if self.schedule == "constant":
             return 1.0
-        return min(0.1 + progress / WARM_UP, 1.0) * (0.51 + 0.49 * math.cos(math.pi * min(progress, 1.0)))
+        cosine = COSINE_MEAN + COSINE_SWING * math.cos(math.pi * min(progress, 1.0))
+        return min(FIRST_RATE + progress / WARM_UP, 1.0) * cosine

@@ -10,4 +10,5 @@ REMOVED = Path("results-removed")
 
 
 def is_result(path: Path | str | None) -> bool:
+    """Whether a path is one that the run makes, and not one of the user's."""
     return str(path).startswith(f"{RESULTS}/")

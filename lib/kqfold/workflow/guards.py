@@ -13,6 +13,7 @@ _FIRST_BYTES = 1000
 
 
 def check_run(plan: Plan, dry_run: bool = False) -> None:
+    """Refuse a run that would replace another program's results, import untrusted code, or test on training data."""
     _check_own_results()
     for applied in plan.applied.values():
         if applied.folder:

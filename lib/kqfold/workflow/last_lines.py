@@ -11,10 +11,11 @@ from kqfold.workflow.folders import LOGS, SET_ASIDE
 from kqfold.workflow.job import FAILED
 
 SET_ASIDE_STATUS = 3  # Snakemake's own are 1, for an error, and 2, for a wrong option
-MOST_LISTED = 10  # so that the list fits a screen
+MAX_LISTED = 10  # so that the list fits a screen
 
 
 def print_last(lines: Sequence[str]) -> None:
+    """Print these lines to standard error as the process exits."""
     if lines:
         atexit.register(print, "", *lines, sep="\n", file=sys.stderr)
 
@@ -39,6 +40,7 @@ def failures(since: int) -> list[str]:
 
 
 def set_aside() -> list[str]:
+    """A line for each scan that the run set aside, and a summary. There are none if no scan was."""
     rows = read_table(SET_ASIDE) if SET_ASIDE.exists() else []
     if not rows:
         return []
@@ -55,5 +57,5 @@ def _where(row: dict[str, str]) -> str:
 
 
 def _shortened(lines: list[str], rest: str) -> list[str]:
-    more = [f"...and {len(lines) - MOST_LISTED} more, {rest}."] if len(lines) > MOST_LISTED else []
-    return lines[:MOST_LISTED] + more
+    more = [f"...and {len(lines) - MAX_LISTED} more, {rest}."] if len(lines) > MAX_LISTED else []
+    return lines[:MAX_LISTED] + more

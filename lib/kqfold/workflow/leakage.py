@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from kqfold.errors import InputError
-from kqfold.studies.people import People, seen_by
+from kqfold.studies.people import People, recorded_subjects
 from kqfold.studies.settings import Part
 from kqfold.tables import folded, some
 from kqfold.training.model import DESCRIPTION
@@ -81,6 +81,7 @@ def _people(plan: Plan, study: str, *parts: Part) -> People:
 
 
 def training_people(plan: Plan, study: str) -> People:
+    """The subjects that a study trains or validates on."""
     return _people(plan, study, "train", "validation")
 
 
@@ -91,10 +92,11 @@ def _seen(plan: Plan, model: Path, visited: frozenset[Path] = frozenset()) -> se
             if model not in visited and any(model == plan.model(name, each, run.name) for each in study.conditions):
                 own = set(training_people(plan, name).digests()) if run.epochs != 0 else set()
                 return own | (_seen(plan, run.start, visited | {model}) if run.start else set())
-    return seen_by(model) if (model / DESCRIPTION).is_file() else set()
+    return recorded_subjects(model) if (model / DESCRIPTION).is_file() else set()
 
 
 def check_starts(plan: Plan) -> None:
+    """Refuse a method whose `start` weights were trained on subjects that its study tests."""
     for name, study in plan.config.studies.items():
         for method in study.methods:
             if not (method.start and (seen := _seen(plan, method.start))):

@@ -46,10 +46,12 @@ class Applied:
 
 
 def scan_key(entry: Entry) -> str:
+    """A scan's place in a BIDS tree, `sub-01/ses-2/dwi/sub-01_ses-2`, which is the rules' `scan` wildcard."""
     return f"{entry.folder}/{entry.stem}"
 
 
 def scan_name(scan: str) -> str:
+    """The last part of a `scan_key`."""
     return scan.rpartition("/")[2]
 
 
@@ -75,6 +77,11 @@ def _each(section: str, names: Iterable[str], make: Callable[[str], T]) -> dict[
 
 
 class Plan:
+    """What a config comes to: each cohort's scans, each study's split, and each applied model.
+
+    It is made whenever the Snakefile is read, so it opens no image. With `offline` it asks no server.
+    """
+
     def __init__(self, config: Config, offline: bool = False) -> None:
         self.config = config
         self.scans = _each("cohorts", config.cohorts, lambda name: self._list(name, offline))
@@ -82,8 +89,8 @@ class Plan:
         splits = [name for name, study in config.studies.items() if isinstance(study, SplitStudy)]
         self.parts = _each("studies", splits, self._split)
         self.applied = _each("apply", config.apply, self._resolve)
-        borrowers = [name for name, cohort in config.cohorts.items() if getattr(cohort, "like", None)]
-        self.lenders = _each("cohorts", borrowers, self._lender)
+        imitating = [name for name, cohort in config.cohorts.items() if getattr(cohort, "like", None)]
+        self.reference_scans = _each("cohorts", imitating, self._reference_scan)
 
     def source_folder(self, cohort: str) -> Path:
         """Where a rule puts the scans that it fetches or makes."""
@@ -114,11 +121,12 @@ class Plan:
         return any(cohort in study.cohorts for study in self.config.studies.values())
 
     def is_refused(self, cohort: str, scan: str) -> bool:
-        """Whether the listing found a problem with the scan, or its survey, as that now is."""
-        survey = self.raw(cohort, scan).folder / QC_SIDECAR
-        return bool(self.scans[cohort][scan].problem) or (survey.exists() and "Problem" in read_json(survey))
+        """Whether the listing found a problem with the scan, or its latest quality control did."""
+        sidecar = self.raw(cohort, scan).folder / QC_SIDECAR
+        return bool(self.scans[cohort][scan].problem) or (sidecar.exists() and "Problem" in read_json(sidecar))
 
     def members(self, study: str, *parts: Part) -> list[Member]:
+        """The scans in these parts of a study's split."""
         return [member for part in parts for member in self.parts[study][part]]
 
     def work(self, study: str, member: Member, name: str) -> Path:
@@ -130,6 +138,7 @@ class Plan:
         return Path(f"{RESULTS}/studies/{study}/{member[0]}/{member[1]}_{ending}")
 
     def model(self, study: str, condition: str, method: str) -> Path:
+        """The model folder of one of a study's runs."""
         return RESULTS / "studies" / study / "models" / condition / method
 
     def located(self, study: str, method: str) -> str:
@@ -151,6 +160,7 @@ class Plan:
                 )
 
     def people(self, cohort: str) -> People:
+        """The subjects of a cohort."""
         return People.of(cohort, self.config.cohorts[cohort], self.scans[cohort].values())
 
     def _list(self, cohort: str, offline: bool) -> dict[str, Entry]:
@@ -158,8 +168,8 @@ class Plan:
         try:
             entries = self.config.cohorts[cohort].entries(self.source_folder(cohort), offline)
         except FaultyScans as faulty:
-            lends = any(getattr(other, "like", None) == cohort for other in self.config.cohorts.values())
-            if lends or self.is_studied(cohort):
+            gives_table = any(getattr(other, "like", None) == cohort for other in self.config.cohorts.values())
+            if gives_table or self.is_studied(cohort):
                 raise
             entries = faulty.entries
         scans = {scan_key(entry): entry for entry in entries}
@@ -210,7 +220,7 @@ class Plan:
         task, settings = read_architecture(Path(model))
         return Applied(task, settings.method, Path(model), settings.extra)
 
-    def _lender(self, cohort: str) -> CohortScan:
+    def _reference_scan(self, cohort: str) -> CohortScan:
         """The scan whose gradient table a simulated cohort takes."""
         like = getattr(self.config.cohorts[cohort], "like", "")
         if not (scans := self.images(like)):

@@ -23,19 +23,24 @@ OUT_OF_DATE = ".snakemake/out-of-date"
 
 
 def renew_out_of_date() -> None:
+    """Make the file OUT_OF_DATE newer than every result."""
     write_text(Path(OUT_OF_DATE), f"{time.time_ns()}\n")  # Snakemake overlooks a newer file with the same content
 
 
 def settings_digest(args: object, code: str) -> str:
+    """A digest of a job's arguments and of the digest of its code."""
     return hashlib.sha256(repr((args, code)).encode()).hexdigest()
 
 
 def record_path(first_output: str) -> Path:
+    """Where the record of the job with this first output lies."""
     return JOBS / f"{first_output.removeprefix(f'{RESULTS}/')}.json"
 
 
 @dataclass(frozen=True)
 class Record:
+    """One finished job."""
+
     config: str  # the file of the last run that needed the job
     settings: str  # a digest of the arguments and code
     contents: str  # a digest of the inputs
@@ -46,12 +51,14 @@ class Record:
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
+        """None if the file is absent or damaged, so that the job runs again."""
         try:
             return cls(**read_json(path))
         except (OSError, ValueError, TypeError):
             return None
 
     def write(self) -> None:
+        """Save under results/records."""
         write_json(record_path(self.outputs[0]), self)
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from kqfold.data.protocol import Protocol
 from kqfold.sources.base import Entry
-from kqfold.studies.classify.extracted import Extracted
+from kqfold.studies.classify.extracted import ScanProfiles
 from kqfold.studies.classify.settings import ClassifyStudy
 from kqfold.tracts.profiles import Profiles
 
@@ -21,7 +21,7 @@ def make_scans():
             logs[1, 2:5, 1:] += effect * (number % 2)
             row = {"group": "patient" if number % 2 else "control"} | attributes(number)
             profiles = Profiles(tuple("abc"), np.exp(logs)[..., None] * np.eye(3), atlas="test atlas")
-            scans.append(Extracted(Entry(f"{number:02}", None, attributes=row), profiles, protocol(number)))
+            scans.append(ScanProfiles(Entry(f"{number:02}", None, attributes=row), profiles, protocol(number)))
         return scans
 
     return make

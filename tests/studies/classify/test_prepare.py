@@ -9,7 +9,7 @@ from scipy.linalg import expm
 from kqfold.errors import InputError
 from kqfold.studies.classify.confounds import compare_groups
 from kqfold.studies.classify.prepare import gather
-from kqfold.studies.classify.profiles import conform
+from kqfold.studies.classify.profiles import resample_profiles
 from kqfold.tracts.profiles import Profiles
 
 
@@ -78,7 +78,7 @@ def test_positions_are_frechet_means_of_equal_stretches():
     noise = np.random.default_rng(0).normal(size=(2, 10, 3, 3)) / 4
     tensors, odfs = expm(noise + noise.mT), np.arange(20.0).reshape(2, 10, 1)
     tensors[1, [2, 8, 9]] = odfs[1, [2, 8, 9]] = np.nan
-    result = conform(Profiles(("a", "b"), tensors, odfs), ["B", "a"], 4)
+    result = resample_profiles(Profiles(("a", "b"), tensors, odfs), ["B", "a"], 4)
     assert result.covered.tolist() == [[True, True, True, False], [True] * 4]
     expected = mean_riemann(tensors[0, 2:5], sample_weight=np.array([0.5, 1, 1]))
     np.testing.assert_allclose(result.tensors[1, 1], expected, atol=1e-7)

@@ -21,8 +21,8 @@ def test_an_effect_is_found_and_located_and_shuffled_labels_give_chance(make_sca
     found = results(make_study(shuffles=30), make_scans())
     assert found.schemes == ["cv", "60/40", "90/10"]
     assert found.scores("logistic", "cv")["auc"][0] > 0.95
-    assert found.by_chance("logistic")["shuffled_auc"] == pytest.approx(0.5, abs=0.08)
-    assert found.by_chance("logistic")["shuffled_p"] == pytest.approx(1 / 31)
+    assert found.permutation_test("logistic")["shuffled_auc"] == pytest.approx(0.5, abs=0.08)
+    assert found.permutation_test("logistic")["shuffled_p"] == pytest.approx(1 / 31)
     shares, intervals = found.drivers("logistic")
     assert np.argwhere(shares > shares.max() / 3).tolist() == [[1, 2], [1, 3], [1, 4]]
     assert (intervals[:, 0] > 0).tolist() == [False, True, False]

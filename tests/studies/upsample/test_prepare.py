@@ -18,8 +18,8 @@ def test_a_mask_that_is_made_does_not_depend_on_the_volumes_to_be_predicted(tmp_
     halved, half_mask = subject.dense.copy(), subject.anatomy.mask.copy()
     halved[:20, ..., wanted], half_mask[:20] = 0, False
     masks = []
-    for name, dense, survey_mask in (("whole", subject.dense, subject.anatomy.mask), ("halved", halved, half_mask)):
-        write_image(tmp_path / name / MASK, survey_mask, grid)
+    for name, dense, qc_mask in (("whole", subject.dense, subject.anatomy.mask), ("halved", halved, half_mask)):
+        write_image(tmp_path / name / MASK, qc_mask, grid)
         files = write_scan(tmp_path / name / "dwi", dense, grid, table)
         store_scan(CohortScan(files, Reading(), tmp_path / name), [1000], 10, False, tmp_path / name / "stored")
         masks.append(StoredScan.read(tmp_path / name / "stored").scan().mask)

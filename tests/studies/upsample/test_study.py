@@ -14,10 +14,10 @@ from kqfold.methods.upsample.base import Upsampler
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.provenance import read_json
-from kqfold.studies.upsample.batches import SignalBatches, experience_of
+from kqfold.studies.upsample.batches import SignalBatches, training_conditions
 from kqfold.studies.upsample.dataset import StoredScan, write_stored
 from kqfold.studies.upsample.evaluate import PICTURES, SCORES, evaluate_upsampler
-from kqfold.studies.upsample.prepare import denoised
+from kqfold.studies.upsample.prepare import patch2self_denoised
 from kqfold.studies.upsample.protocol import DirectionSubset, Scoring, TrainingProtocol
 from kqfold.studies.upsample.scores import Scorer
 from kqfold.studies.upsample.settings import UpsampleStudy
@@ -70,7 +70,7 @@ def examples_of(folders, form="mended", **protocol):
         Upsampler.build(MethodSettings(method="pccnn", options={"form": form})),
         [*map(StoredScan.read, folders)],
     )
-    method.facts["experience"] = experience_of(scans, TrainingProtocol(**protocol))
+    method.facts["experience"] = training_conditions(scans, TrainingProtocol(**protocol))
     return SignalBatches(method, scans, TrainingProtocol(**protocol))
 
 
@@ -98,7 +98,7 @@ def test_weights_that_are_not_trained_further_still_know_what_they_have_seen(mod
     settings = MethodSettings(method="pccnn-bv", start=models["pccnn-bv"], epochs=0)
     protocol, checkpoint = TrainingProtocol(input_shells=[2000]), (tmp_path / "checkpoint", "")
     train_upsampler(settings, protocol, folders[:1], [], True, "cpu", checkpoint, tmp_path / "model")
-    assert Upsampler.load(tmp_path / "model").experience.shell_pairs == ((1000, 1000), (1000, 2000))
+    assert Upsampler.load(tmp_path / "model").conditions.shell_pairs == ((1000, 1000), (1000, 2000))
 
 
 def test_unmeasured_volumes_reach_no_prediction(study, models, scan, tmp_path):
@@ -141,7 +141,7 @@ def test_every_example_has_a_fresh_subset(mode, shells, folders):
 def test_a_step_at_the_published_size_reaches_every_weight(form, folders):
     method = Upsampler.build(MethodSettings(method="pccnn-bv-sp", size="paper", batch=1, options={"form": form}))
     examples = replace(examples_of(folders, patch=3), method=method)
-    method.facts["experience"] = experience_of(examples.scans, examples.protocol)
+    method.facts["experience"] = training_conditions(examples.scans, examples.protocol)
     history = fit(method.network, method.recipe.model_copy(update={"epochs": 1}), lambda r: examples.batches(r, 2), 2)
     assert history[0]["training"] < 1
     assert all(parameter.grad.any() for parameter in method.network.parameters())
@@ -207,7 +207,7 @@ def test_ss3t_is_in_our_basis_and_axes(scan):
 
 def test_patch2self_moves_the_signal_towards_the_truth():
     noisy, clean = subject(0, 15), subject(0, None).signal
-    assert np.abs(denoised(noisy) - clean).mean() < 0.8 * np.abs(noisy.signal - clean).mean()
+    assert np.abs(patch2self_denoised(noisy) - clean).mean() < 0.8 * np.abs(noisy.signal - clean).mean()
 
 
 @pytest.mark.parametrize(("b", "directions"), [(3000, 6), (1000, 30)])

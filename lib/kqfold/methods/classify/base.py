@@ -46,6 +46,7 @@ class Classifier(Method):
         raise NotImplementedError
 
     def fit(self, inputs: np.ndarray, labels: np.ndarray) -> None:
+        """Train on inputs that may have gaps. `labels` (S,) are True for patients."""
         if self.settings.epochs == 0:  # the model of `start` as it is, with its own training scans' mean
             return
         present = self._present(inputs)
@@ -60,12 +61,15 @@ class Classifier(Method):
         self.learn(self.filled(inputs), labels)
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
+        """(S,) log odds of being a patient, from inputs that may have gaps."""
         return self.log_odds(self.filled(inputs))
 
     def explain(self, inputs: np.ndarray) -> np.ndarray:
+        """(S, T, P) attributions of the log odds to positions, from inputs that may have gaps."""
         return self.shares(self.filled(inputs))
 
     def filled(self, inputs: np.ndarray) -> np.ndarray:
+        """The inputs, with each missing position imputed by the training mean."""
         return np.where(self._present(inputs) & self.seen, inputs, self.typical).astype(np.float32)
 
     def _present(self, inputs: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from kqfold.training.recipe import Recipe
 WIDTHS = {"paper": (256, 32), "small": (16, 4)}  # channels of the first layer, and kinds of primary capsule
 WINDOW = 9
 PRIMARY, CLASS = 8, 16  # the capsules' dimensions
-ROUNDS = 3
+ROUNDS = 3  # of dynamic routing, as published
 PRESENT, ABSENT, ABSENT_WEIGHT = 0.9, 0.1, 0.5  # of the margin loss
 TINY = 1e-12  # keeps the gradient of a length finite at zero
 
@@ -43,6 +43,8 @@ def route(votes: Tensor) -> Tensor:
 
 
 class CapsuleNetwork(ImageNetwork):
+    """A convolution, primary capsules, and dynamic routing to a capsule for each class, under the margin loss."""
+
     def __init__(self, channels: int, kinds: int, tracts: int, positions: int) -> None:
         super().__init__(tracts, positions)
         self.layers = nn.Sequential(
@@ -69,6 +71,8 @@ class CapsuleNetwork(ImageNetwork):
 
 
 class CapsuleNet(ImageClassifier):
+    """The method `capsulenet`."""
+
     label = "CapsuleNet"
     recipes: ClassVar = {
         "small": Recipe(epochs=25, batch=16, learning_rate=0.001),

@@ -4,5 +4,7 @@ from kqfold.methods.classify.linear import Linear
 
 
 class CovariatesOnly(Linear):
+    """The method `covariates`."""
+
     label = "Covariates only"
     reads = "covariates"

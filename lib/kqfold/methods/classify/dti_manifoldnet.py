@@ -16,7 +16,7 @@ from kqfold.training.recipe import Recipe
 # The small size is narrower. Both have the same windows.
 CHANNELS = {"paper": (1, 4, 8, 16, 16, 8), "small": (1, 2, 2, 2, 4, 4)}
 WINDOWS = 3, 3, 3, 2, 2
-LEAST_VARIANCE = 1e-10  # torch's own is more than that of ODFs' squared distances
+MIN_VARIANCE = 1e-10  # torch's own is more than that of ODFs' squared distances
 
 
 class ManifoldNet(LayersAndHead):
@@ -37,7 +37,7 @@ class ManifoldNet(LayersAndHead):
         count = shape[0] * shape[1] * CHANNELS[size][-1]
         self.head = nn.Sequential(
             Distances(manifold, by_channel=True, squared=True),
-            *([nn.BatchNorm1d(count, eps=LEAST_VARIANCE, affine=False)] if standardise else []),
+            *([nn.BatchNorm1d(count, eps=MIN_VARIANCE, affine=False)] if standardise else []),
             nn.Linear(count, hidden),
             nn.Linear(hidden, 2),
         )
@@ -47,6 +47,8 @@ class ManifoldNet(LayersAndHead):
 
 
 class DTIManifoldNet(NeuralClassifier):
+    """The method `dti-manifoldnet`."""
+
     label = "DTI-ManifoldNet"
     recipes: ClassVar = {
         "small": Recipe(epochs=25, batch=8, learning_rate=0.005),

@@ -7,6 +7,8 @@ from kqfold.methods.classify.linear import Linear
 
 
 class LogEuclideanLogistic(Linear):
+    """The method `logistic`. Its features are the six entries of each tensor's matrix logarithm."""
+
     label = "Log-Euclidean logistic"
 
     def features(self, inputs: np.ndarray) -> np.ndarray:

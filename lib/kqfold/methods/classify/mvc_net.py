@@ -39,6 +39,8 @@ class VolterraNetwork(LayersAndHead):
 
 
 class MVCNet(NeuralClassifier):
+    """The method `mvc-net`. `anchor` is the base point of each window's tangent space."""
+
     label = "MVC-Net"
     layer: ClassVar[type[MVC]] = MVC
     recipes: ClassVar = {

@@ -5,5 +5,7 @@ from kqfold.methods.classify.mvc_net import MVCNet
 
 
 class MVVSNet(MVCNet):
+    """The method `mvvs-net`."""
+
     label = "MVVS-Net"
     layer = MVVS

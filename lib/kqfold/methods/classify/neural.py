@@ -14,8 +14,8 @@ from kqfold.training.loop import fit
 from kqfold.training.network import Arrays, Batch, Network
 from kqfold.training.recipe import Recipe
 
-SCANS_AT_ONCE = 16
-SMALL_LAYER_PACE = 10
+SCANS_AT_ONCE = 16  # in prediction, to bound memory
+SMALL_LAYER_RATE = 10  # times the head's learning rate
 PATH_STEPS = 12  # Gauss-Legendre nodes, with which the integrated gradients add up to within a few per cent
 
 
@@ -29,20 +29,21 @@ class ScoreNetwork(Network):
 class LayersAndHead(ScoreNetwork):
     """Manifold layers under a dense head with two outputs.
 
-    On a few dozen scans the head can learn them by heart before the layers have found anything. At the small size
+    On a few dozen scans the head can overfit before the layers have found anything. At the small size
     the layers therefore learn faster than the head.
     """
 
     def __init__(self, size: Size) -> None:
         super().__init__()
         self.layers, self.head = nn.Sequential(), nn.Sequential()
-        self.layer_pace = SMALL_LAYER_PACE if size == "small" else 1
+        self.layer_rate = SMALL_LAYER_RATE if size == "small" else 1
 
     def score(self, field: Tensor) -> Tensor:
+        """(B,) log odds: the difference between the head's two logits."""
         return self.head(self.layers(field)).diff()[:, 0]
 
     def optimisers(self, recipe: Recipe) -> list[torch.optim.Optimizer]:
-        return [self.optimiser_of({self.layers: self.layer_pace, self.head: 1}, recipe)]
+        return [self.optimiser_of({self.layers: self.layer_rate, self.head: 1}, recipe)]
 
 
 class NeuralClassifier(Classifier):

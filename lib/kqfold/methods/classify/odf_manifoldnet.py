@@ -11,10 +11,12 @@ from kqfold.methods.registry import Size
 from kqfold.sphere import healpix, sh
 
 NSIDE = {"paper": 8, "small": 2}  # 384 or 24 directions
-LEAST_DENSITY = 1e-4  # an ODF cut off at degree 8 can dip below zero; an isotropic one is 0.08
+MIN_DENSITY = 1e-4  # an ODF cut off at degree 8 can dip below zero; an isotropic one is 0.08
 
 
 class ODFNetwork(ManifoldNet):
+    """Samples each ODF (B, T, P, 45) on the hemisphere. Its square root is then a point of the unit hypersphere."""
+
     basis: Tensor
 
     def __init__(self, size: Size, shape: tuple[int, int], standardise: bool) -> None:
@@ -23,10 +25,12 @@ class ODFNetwork(ManifoldNet):
         self.register_buffer("basis", basis, persistent=False)
 
     def forward(self, points: Tensor) -> Tensor:
-        return super().forward(normalize((points @ self.basis).clamp_min(LEAST_DENSITY).sqrt(), dim=-1))
+        return super().forward(normalize((points @ self.basis).clamp_min(MIN_DENSITY).sqrt(), dim=-1))
 
 
 class ODFManifoldNet(NeuralClassifier):
+    """The method `odf-manifoldnet`."""
+
     label = "ODF-ManifoldNet"
     reads = "odfs"
     recipes = DTIManifoldNet.recipes

@@ -33,6 +33,8 @@ class BasicBlock(nn.Module):
 
 
 class ResidualNetwork(ImageNetwork):
+    """ResNet-34's layers on the image of tracts by positions, `width` channels wide in the first stage."""
+
     def __init__(self, width: int, tracts: int, positions: int) -> None:
         super().__init__(tracts, positions)
         self.layers = nn.Sequential(_convolution(len(ENTRIES), width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
@@ -45,6 +47,8 @@ class ResidualNetwork(ImageNetwork):
 
 
 class ResNet34(ImageClassifier):
+    """The method `resnet-34`."""
+
     label = "ResNet-34"
     recipes: ClassVar = {
         "small": Recipe(epochs=25, batch=16, learning_rate=0.005),

@@ -35,6 +35,8 @@ def _measures() -> Tensor:
 
 
 class TangentNetwork(ScoreNetwork):
+    """Tensors (B, T, P, 3, 3) -> log odds (B,), linear in standardised measures of their Logs at the cohort's mean."""
+
     reference: Tensor  # (T, P, 1, 3, 3)
     readout: Tensor  # (T, P, 9, measure)
 
@@ -74,6 +76,8 @@ class TangentNetwork(ScoreNetwork):
 
 
 class TangentNet(NeuralClassifier):
+    """The method `tangent-net`. `penalty` scales the sparse group lasso, and `convolve` keeps the MVC layer."""
+
     label = "Tangent-Net"
     network: TangentNetwork
     recipes: ClassVar = dict.fromkeys(("small", "paper"), Recipe(epochs=100, batch=128, learning_rate=0.005))
@@ -87,6 +91,7 @@ class TangentNet(NeuralClassifier):
 
     def learn(self, inputs: np.ndarray, labels: np.ndarray) -> None:
         self.network.refer_to(torch.from_numpy(self.typical))
-        # The standard error of the loss's gradient for a standardised feature that has nothing to do with the labels.
+        # The standard error of the loss's gradient for a standardised feature that has nothing to do with the labels:
+        # at log odds of zero, that gradient is a quarter of the difference between the groups' means.
         self.network.penalty = self.penalty * 0.25 * math.sqrt(1 / labels.sum() + 1 / (~labels).sum())
         super().learn(inputs, labels)

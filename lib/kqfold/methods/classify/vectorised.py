@@ -4,13 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kqfold.methods.classify.linear import LEAST_SPREAD
+from kqfold.methods.classify.linear import MIN_STD
 from kqfold.methods.classify.neural import NeuralClassifier, ScoreNetwork
 
 ENTRIES = 0, 1, 2, 4, 5, 8  # the upper triangle of a flattened tensor
 
 
 class ImageNetwork(ScoreNetwork):
+    """A network that reads a scan's tensors as a standardised image."""
+
     entries: Tensor
     centre: Tensor  # (T, P, 6)
     spread: Tensor  # (6,)
@@ -22,13 +24,14 @@ class ImageNetwork(ScoreNetwork):
         self.register_buffer("spread", torch.ones(len(ENTRIES)))
 
     def vectors(self, tensors: Tensor) -> Tensor:
+        """(..., 3, 3) -> (..., 6)"""
         return tensors.flatten(-2).index_select(-1, self.entries)
 
     def standardise_to(self, tensors: Tensor) -> None:
         """As with photographs, each pixel loses its training mean, and each channel is brought to unit variance."""
         vectors = self.vectors(tensors)
         self.centre.copy_(vectors.mean(0))
-        self.spread.copy_((vectors - self.centre).std((0, 1, 2)).clamp_min(LEAST_SPREAD))
+        self.spread.copy_((vectors - self.centre).std((0, 1, 2)).clamp_min(MIN_STD))
 
     def image(self, tensors: Tensor) -> Tensor:
         """(B, T, P, 3, 3) -> (B, 6, T, P)"""
@@ -36,6 +39,8 @@ class ImageNetwork(ScoreNetwork):
 
 
 class ImageClassifier(NeuralClassifier):
+    """Takes the image's statistics from the training scans before it trains."""
+
     network: ImageNetwork
 
     def learn(self, inputs: np.ndarray, labels: np.ndarray) -> None:

@@ -28,6 +28,8 @@ class Estimate:
 
 
 class FodMethod(Method):
+    """The base class of FOD methods. A subclass defines `predict`, and if it has a network perhaps `inputs`."""
+
     task = "fod"
     whole_slices: ClassVar[bool] = False  # train on whole slices, as a method that works in k-space must
 

@@ -17,7 +17,7 @@ from kqfold.training.network import Batch, Network
 from kqfold.training.precision import mixed_precision
 
 BLOCK = 16  # voxels along an edge. Larger blocks repeat less of their margins, but waste more outside the brain
-LEAST_SPREAD = 1e-4
+MIN_STD = 1e-4  # keeps the z-score of a constant channel finite
 Voxels = tuple[np.ndarray, ...]  # an index into (X, Y, Z) arrays
 
 
@@ -38,7 +38,7 @@ class ZScore(nn.Module):
         self.sums += [np.full(values.shape[1], len(values)), values.sum(0, float), np.square(values).sum(0, float)]
         mean, variance = self.pool(*(self.sums[1:] / self.sums[0].clip(1)))
         self.mean.copy_(torch.as_tensor(mean))
-        self.spread.copy_(torch.as_tensor(np.sqrt(variance.clip(LEAST_SPREAD**2))))
+        self.spread.copy_(torch.as_tensor(np.sqrt(variance.clip(MIN_STD**2))))
 
     def pool(self, mean: np.ndarray, square: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What to subtract from each channel and the variance about that, from its mean and mean square."""
@@ -48,6 +48,7 @@ class ZScore(nn.Module):
         return (values - self.mean) / self.spread
 
     def restore(self, scores: Tensor) -> Tensor:
+        """Undo `forward`."""
         return scores * self.spread + self.mean
 
 
@@ -58,6 +59,7 @@ class BlockNetwork(Network):
     scale: ZScore  # of the input
 
     def inside(self, block: Tensor) -> Tensor:
+        """A block (B, D + 2m, H + 2m, W + 2m, C) without its margin."""
         return block[:, *(slice(self.margin, size - self.margin) for size in block.shape[1:4])]
 
     def observe(self, arrays: Mapping[str, np.ndarray]) -> None:

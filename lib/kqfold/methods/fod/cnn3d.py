@@ -37,6 +37,8 @@ class CNN3DNetwork(BlockNetwork):
 
 
 class CNN3D(HarmonicsMethod):
+    """The method `cnn-3d`."""
+
     label = "3-D CNN"
     recipes = {
         "small": Recipe(epochs=80, batch=3, learning_rate=0.001, optimiser="muon", weight_decay=0.7),

@@ -9,6 +9,8 @@ from kqfold.methods.registry import Size
 
 
 class CSD(FodMethod):
+    """The method `csd`: the short scan's aliased FODs as they are."""
+
     label = "MSMT-CSD"
 
     def predict(self, short: ShortScan) -> np.ndarray:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from kqfold.methods.base import check_widths
 from kqfold.methods.fod.blocks import BlockMethod, BlockNetwork, Voxels, ZScore
 from kqfold.methods.fod.short import ShortScan
-from kqfold.methods.fod.tiled import MOST_TISSUE, weighted_mean
+from kqfold.methods.fod.tiled import MAX_TISSUE, weighted_mean
 from kqfold.methods.registry import Size
 from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.sphere import sh
@@ -26,8 +26,8 @@ def gated(widths: Sequence[int]) -> list[nn.Module]:
     """Dense layers, each with batch norm and a gated linear unit."""
     return [
         layer
-        for given, made in itertools.pairwise(widths)
-        for layer in (nn.Linear(given, 2 * made), nn.BatchNorm1d(2 * made), nn.GLU())
+        for width_in, width_out in itertools.pairwise(widths)
+        for layer in (nn.Linear(width_in, 2 * width_out), nn.BatchNorm1d(2 * width_out), nn.GLU())
     ]
 
 
@@ -41,8 +41,8 @@ class FODNetwork(BlockNetwork):
         self.margin = len(widths)
         self.scale, self.target_scale = ZScore(sh.COEFFICIENTS), ZScore(sh.COEFFICIENTS)
         self.convolutions = nn.Sequential()
-        for given, made in itertools.pairwise((sh.COEFFICIENTS, *widths)):
-            self.convolutions.extend([nn.Conv3d(given, 2 * made, 3), nn.BatchNorm3d(2 * made), nn.GLU(1)])
+        for width_in, width_out in itertools.pairwise((sh.COEFFICIENTS, *widths)):
+            self.convolutions.extend([nn.Conv3d(width_in, 2 * width_out, 3), nn.BatchNorm3d(2 * width_out), nn.GLU(1)])
         self.shared = nn.Sequential(*gated([widths[-1]] * 2))
         self.heads = nn.ModuleList()
         for degree in range(0, sh.LMAX + 1, 2):
@@ -68,6 +68,8 @@ class FODNetwork(BlockNetwork):
 
 
 class FODNet(BlockMethod):
+    """The method `fod-net`. `widths` are those of its convolutions, and `heads` of each degree's dense layers."""
+
     label = "FOD-Net"
     recipes = {
         "small": Recipe(epochs=16, batch=1, learning_rate=0.002, optimiser="muon", weight_decay=0.5),
@@ -80,4 +82,4 @@ class FODNet(BlockMethod):
 
     def features(self, short: ShortScan, voxels: Voxels) -> np.ndarray:
         fods = short.aliased[voxels][..., : sh.COEFFICIENTS]
-        return fods / np.maximum(fods[..., :1] / (MOST_TISSUE * FULL_VOXEL), 1)
+        return fods / np.maximum(fods[..., :1] / (MAX_TISSUE * FULL_VOXEL), 1)

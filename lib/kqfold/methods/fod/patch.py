@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-PATCH = 21
+PATCH = 21  # voxels along a side, as in the MVVS paper
 
 
 @dataclass(frozen=True)
 class Patch:
+    """A rectangle of voxels in one slice, which is what most FOD networks train on."""
+
     axis: int  # the one across the slices
     index: int  # of the slice
     rows: range  # along the first in-plane axis
@@ -22,6 +24,7 @@ class Patch:
 
     @classmethod
     def whole(cls, index: int, shape: tuple[int, ...], axis: int) -> "Patch":
+        """All of one slice of an image of this shape."""
         return cls(axis, index, *(range(shape[a]) for a in range(3) if a != axis))
 
     def view(self, volume: np.ndarray) -> np.ndarray:

@@ -95,6 +95,8 @@ class S2UNetwork(BlockNetwork):
 
 
 class S2UNet(HarmonicsMethod):
+    """The method `s2-unet`. `widths` are the channels at each level."""
+
     label = "Spherical U-net"
     recipes = {
         "small": Recipe(epochs=14, batch=1, learning_rate=0.03),

@@ -9,6 +9,8 @@ from kqfold.data.gradients import same_shells
 from kqfold.errors import InputError
 from kqfold.methods.fod.short import ShortScan
 
+# A scan draws a warning if its voxel size or number of directions differs from training's by more than these ratios,
+# or its share of k-space by more than this.
 VOXEL_RATIO, VOLUME_RATIO, K_RATE_GAP = 1.25, 1.5, 0.2
 
 
@@ -25,6 +27,7 @@ def describe(shorts: Sequence[ShortScan]) -> dict[str, Any]:
 
 
 def in_plane_voxel(short: ShortScan) -> float:
+    """The mean side of a voxel within the slices, in mm."""
     return float(short.scan.grid.voxel_size[list(short.sampling.plane)].mean())
 
 

@@ -13,12 +13,13 @@ from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.sphere import healpix, sh
 from kqfold.training.network import Batch, Network
 
-TILE = 32
+TILE = 32  # voxels along a side, predicted at once
 CHUNK = 2**15  # voxels made valid at once
-MOST_TISSUE = 3.0  # full voxels; CSD of few directions runs wild in the odd voxel
+MAX_TISSUE = 3.0  # full voxels; CSD of few directions runs wild in the odd voxel
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """sum(weights * values) / sum(weights), which is zero if all the weights are."""
     return (weights * values).sum() / (weights.sum() + 1e-6)
 
 
@@ -51,6 +52,8 @@ class GridNetwork(Network):
 
 
 class TiledMethod(FodMethod):
+    """An FOD method whose `GridNetwork` predicts each slice, tile by tile."""
+
     network: GridNetwork
 
     @torch.no_grad()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from kqfold.layers.sphereconv import SphereUNet
 from kqfold.layers.volterra import MVC, MVVS, Anchor
 from kqfold.manifolds.sphere import Sphere
-from kqfold.methods.fod.tiled import MOST_TISSUE, GridNetwork, TiledMethod
+from kqfold.methods.fod.tiled import MAX_TISSUE, GridNetwork, TiledMethod
 from kqfold.methods.registry import Size
 from kqfold.physics.normalise import FULL_VOXEL
 from kqfold.sphere import sh
@@ -37,8 +37,8 @@ class VolterraNetwork(GridNetwork):
         layer, gain = (MVVS, {"gain": self.points**0.5}) if order == 2 else (MVC, {})
         self.between = nn.Sequential(
             *(
-                layer(Sphere(), given, made, (3, 3), anchor=anchor, activation=True, **gain)
-                for given, made in itertools.pairwise(channels)
+                layer(Sphere(), width_in, width_out, (3, 3), anchor=anchor, activation=True, **gain)
+                for width_in, width_out in itertools.pairwise(channels)
             )
         )
         self.within = SphereUNet(channels[-1] + 1, widths)
@@ -59,7 +59,7 @@ class VolterraNetwork(GridNetwork):
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         aliased = batch["aliased"]
-        tissues = (torch.cat([aliased[..., :1], aliased[..., -2:]], -1) / FULL_VOXEL).clamp(0, MOST_TISSUE)
+        tissues = (torch.cat([aliased[..., :1], aliased[..., -2:]], -1) / FULL_VOXEL).clamp(0, MAX_TISSUE)
         amplitudes = (aliased[..., : sh.COEFFICIENTS] @ self.basis).clamp_min(0) + FLOOR
         root = nn.functional.normalize(amplitudes.sqrt(), dim=-1)
 
@@ -77,6 +77,12 @@ class VolterraNetwork(GridNetwork):
 
 
 class MVVSSphereConv(TiledMethod):
+    """The method `mvvs`.
+
+    `channels` are those of the Volterra layers between voxels, `widths` those of the spherical U-net, and `anchor` the
+    base point of each window's tangent space.
+    """
+
     label = "MVVS + SphereConv"
     order: ClassVar[int] = 2
     recipes = {
@@ -96,10 +102,14 @@ class MVVSSphereConv(TiledMethod):
 
 
 class MVCSphereConv(MVVSSphereConv):
+    """The method `mvc`: first-order layers between voxels."""
+
     label = "MVC + SphereConv"
     order = 1
 
 
 class SphereConvAlone(MVVSSphereConv):
+    """The method `sphereconv`: no layers between voxels."""
+
     label = "SphereConv"
     order = 0

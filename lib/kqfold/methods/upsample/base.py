@@ -1,4 +1,4 @@
-"""What an upsampling method must do, and how a scan is cut into problems of one shell in and one out."""
+"""What an upsampling method must do, and how a scan is cut into shell_pairs of one shell in and one out."""
 
 from collections.abc import Iterator
 from typing import ClassVar, Literal
@@ -57,16 +57,16 @@ class Upsampler(Method):
         """(R, T): one shell's targets in the R voxels of `region`, from a scan of b=0 and one shell."""
         raise NotImplementedError
 
-    def unfamiliarity(self, b_in: float, b_out: float) -> float:
+    def shell_distance(self, b_in: float, b_out: float) -> float:
         """Of the measured shells, the one for which this is least serves a target shell."""
         return float(shell_ratio(b_in, b_out))
 
     def check(self, scan: Scan, targets: Gradients) -> list[str]:
         """Warnings about what is unusual in a request. One that can't be served raises InputError."""
-        list(self.problems(scan.gradients, targets))
+        list(self.shell_pairs(scan.gradients, targets))
         return []
 
-    def problems(self, measured: Gradients, targets: Gradients) -> Iterator[tuple[int, int]]:
+    def shell_pairs(self, measured: Gradients, targets: Gradients) -> Iterator[tuple[int, int]]:
         """For each target shell: the measured shell that serves it, and itself."""
         if not (usable := usable_shells(measured)):
             raise InputError(
@@ -74,13 +74,13 @@ class Upsampler(Method):
                 "not all on one plane or cone. Give a scan that has them."
             )
         for shell, b_out in enumerate(targets.shells[1:], 1):
-            yield min(usable, key=lambda source: self.unfamiliarity(measured.shells[source], b_out)), shell
+            yield min(usable, key=lambda source: self.shell_distance(measured.shells[source], b_out)), shell
 
     def predict(self, scan: Scan, targets: Gradients, region: np.ndarray | None = None) -> np.ndarray:
         """(R, T) float32: the signal at diffusion-weighted targets, in the mask or a region (X, Y, Z) of it."""
         region = scan.mask if region is None else region
         predicted = np.zeros((np.count_nonzero(region), len(targets)), np.float32)
-        for source, shell in self.problems(scan.gradients, targets):
+        for source, shell in self.shell_pairs(scan.gradients, targets):
             wanted = targets.shell == shell
             measured = scan.select(np.isin(scan.gradients.shell, (0, source)))
             predicted[:, wanted] = self.predict_shell(measured, targets.select(wanted), region)

@@ -27,6 +27,7 @@ class Regression(Network):
         return self.body(batch["features"])
 
     def errors(self, batch: Batch) -> Tensor:
+        """(B, X, Y, Z, C) the prediction less the truth."""
         return self(batch) - batch["truth"]
 
     def loss(self, batch: Batch) -> Tensor:

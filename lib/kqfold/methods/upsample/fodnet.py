@@ -16,6 +16,8 @@ from kqfold.training.recipe import Recipe
 
 
 class ZScored(Regression):
+    """The errors are divided by each coefficient's standard deviation in the training targets."""
+
     body: FODNetwork
 
     def errors(self, batch: Batch) -> Tensor:
@@ -25,6 +27,8 @@ class ZScored(Regression):
 
 
 class FODNet(Estimator):
+    """The upsample study's method `fod-net`."""
+
     label = "FOD-Net"
     recipes: ClassVar = {
         "small": Recipe(epochs=20, batch=4, learning_rate=0.01, optimiser="muon", precision="float32"),

@@ -17,12 +17,13 @@ from kqfold.methods.upsample.patches import Layout, Normalisation, VolumePatch, 
 from kqfold.settings import Settings
 from kqfold.training.network import Network
 
-FAR = 1.15  # b-values further apart than this ratio earn a warning
-TOO_FAR = 2.5  # and a measured shell this far from every trained one is refused
-UNUSUAL_VOXEL = 1.35
+WARN_B_RATIO = 1.15  # b-values further apart than this draw a warning
+MAX_B_RATIO = 2.5  # and a measured shell this far from every trained one is refused
+WARN_VOXEL_RATIO = 1.35  # voxels this much smaller or larger than any in training draw a warning
+UNTRAINED_PENALTY = 100  # above any ratio of b-values, so a pair of shells that was trained on always comes first
 
 
-class Experience(Settings):
+class TrainingConditions(Settings):
     """What a model was trained on. It is saved with the model."""
 
     shell_pairs: tuple[tuple[float, float], ...]  # b in, b out
@@ -32,7 +33,7 @@ class Experience(Settings):
     patch: int = 10  # voxels along a side of the training patches
 
 
-def conditions(table: Gradients) -> np.ndarray:
+def q_coordinates(table: Gradients) -> np.ndarray:
     """(N, 4) float32: each direction and its b/1000. Of g and -g, which measure the same, it is the upper."""
     flipped = np.where(table.directions @ [1e-6, 1e-3, 1] < 0, -1, 1)  # the tilt settles those on the equator
     return np.c_[table.directions * flipped[:, None], table.bvals / 1000].astype(np.float32)
@@ -61,35 +62,36 @@ class LearnedUpsampler(Upsampler):
         return 24
 
     @property
-    def experience(self) -> Experience:
+    def conditions(self) -> TrainingConditions:
+        """What the model was trained on, which model.json holds as `experience`."""
         try:
-            return Experience.model_validate(self.facts.get("experience"))
+            return TrainingConditions.model_validate(self.facts.get("experience"))
         except ValidationError as error:
             raise InputError(
                 f"The model.json of this {self.label} does not say what it was trained on. "
                 "Copy the model again, or train one in an upsample study."
             ) from error
 
-    def unfamiliarity(self, b_in: float, b_out: float) -> float:
+    def shell_distance(self, b_in: float, b_out: float) -> float:
         # The nearest shell, unless training never went from there to here.
-        strangeness = shell_ratio(np.array(self.experience.shell_pairs), np.array([b_in, b_out])).max(axis=1).min()
-        return float(100 * (strangeness > FAR) + super().unfamiliarity(b_in, b_out))
+        from_trained = shell_ratio(np.array(self.conditions.shell_pairs), np.array([b_in, b_out])).max(axis=1).min()
+        return float(UNTRAINED_PENALTY * (from_trained > WARN_B_RATIO) + super().shell_distance(b_in, b_out))
 
     def check(self, scan: Scan, targets: Gradients) -> list[str]:
         if self.structural and not isinstance(scan, StructuralScan):
             raise InputError(f"{self.label} also reads T1- and T2-weighted images. Give them with --t1w and --t2w.")
-        known, notes = self.experience, []
+        known, notes = self.conditions, []
         pairs = np.array(known.shell_pairs)
         trained = ", ".join(f"b={b_in:.0f} to {b_out:.0f}" for b_in, b_out in pairs)
-        for source, shell in self.problems(scan.gradients, targets):
+        for source, shell in self.shell_pairs(scan.gradients, targets):
             b_in, b_out, count = scan.gradients.shells[source], targets.shells[shell], scan.gradients.counts[source]
             ratios = shell_ratio(pairs, np.array([b_in, b_out]))
-            if ratios[:, 0].min() > TOO_FAR:
+            if ratios[:, 0].min() > MAX_B_RATIO:
                 raise InputError(
                     f"The model can't serve a shell measured at b={b_in:.0f}: it was trained on {trained}. "
                     "Train one whose input_shells are near the scan's."
                 )
-            if ratios.max(axis=1).min() > FAR:
+            if ratios.max(axis=1).min() > WARN_B_RATIO:
                 notes.append(
                     f"Warning: predicting b={b_out:.0f} from b={b_in:.0f} is far from the model's training "
                     f"({trained}). Don't trust that shell without checking it."
@@ -100,7 +102,7 @@ class LearnedUpsampler(Upsampler):
                     f"{known.directions[0]} to {known.directions[1]}."
                 )
         size, (smallest, largest) = np.cbrt(scan.grid.voxel_size.prod()), known.voxel_size
-        if not smallest / UNUSUAL_VOXEL <= size <= largest * UNUSUAL_VOXEL:
+        if not smallest / WARN_VOXEL_RATIO <= size <= largest * WARN_VOXEL_RATIO:
             notes.append(
                 f"Warning: the scan's voxels are {' x '.join(f'{side:.3g}' for side in scan.grid.voxel_size)} mm, "
                 f"and the model was trained on voxels of {smallest:.3g} to {largest:.3g} mm."
@@ -110,7 +112,7 @@ class LearnedUpsampler(Upsampler):
     @torch.inference_mode()
     def predict_shell(self, scan: Scan, targets: Gradients, region: np.ndarray) -> np.ndarray:
         table, layout = scan.gradients, Layout.of(scan.mask, scan.grid.voxel_size)
-        scale = self.experience.normalisation.scale(sample(scan.signal)[:, ~table.b0])
+        scale = self.conditions.normalisation.scale(sample(scan.signal)[:, ~table.b0])
         wanted = region[bounds(scan.mask)]
         places = np.cumsum(wanted).reshape(wanted.shape) - 1
         predicted = np.empty((np.count_nonzero(wanted), len(targets)), np.float32)
@@ -126,4 +128,4 @@ class LearnedUpsampler(Upsampler):
     def _cover(self, wanted: np.ndarray, inputs: int, targets: int) -> Iterator[tuple[Box, Box]]:
         if self.halo:
             return tiles(wanted, self.tile_side(inputs, targets), self.halo)
-        return windows(wanted, self.window(np.array(wanted.shape), self.experience.patch))
+        return windows(wanted, self.window(np.array(wanted.shape), self.conditions.patch))

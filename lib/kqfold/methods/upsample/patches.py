@@ -57,6 +57,7 @@ class Layout:
 
     @classmethod
     def of(cls, mask: np.ndarray, voxel_size: np.ndarray) -> "Layout":
+        """Of a scan with this mask (X, Y, Z) and voxel size (3,) in mm."""
         inside = mask[bounds(mask)]
         rows = np.full(inside.shape, -1, np.int32)
         rows[inside] = np.arange(np.count_nonzero(inside))

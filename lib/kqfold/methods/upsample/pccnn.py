@@ -17,9 +17,10 @@ from kqfold.training.network import Batch, Network
 from kqfold.training.recipe import Recipe
 
 PUBLISHED_GROUP = 10  # targets at a time, which the published form's predictions depend on
-MENDED_GROUP = 32
+MENDED_GROUP = 32  # only to bound memory
 TILE_VALUES = 32_000_000  # in the largest feature map of a tile
-DIM = 0.02  # of the scan's unit of intensity: keeps ratios finite in empty voxels
+SIGNAL_FLOOR = 0.02  # of the scan's unit of intensity: keeps ratios finite in empty voxels
+CONTRAST_GAIN = 4  # brings the signal's relative departures from its mean over directions to about unit size
 
 
 class Predictor(Network):
@@ -47,7 +48,10 @@ class Predictor(Network):
 
 
 class PCCNN(LearnedUpsampler):
-    """`form` is `mended`, or `published` for the poster's own."""
+    """The method `pccnn`. `form` is `published` for the poster's own, or `mended` for kqfold's revision of it.
+
+    docs/methods.md lists the differences.
+    """
 
     label = "PCCNN"
     bv: ClassVar[bool] = False
@@ -98,26 +102,26 @@ class PCCNN(LearnedUpsampler):
 
     def _published(self, patch: VolumePatch) -> dict[str, np.ndarray]:
         """Each shell scaled to about -1 to 1, and a loss over the whole patch."""
-        ratio = self.experience.normalisation.ratio(patch.inputs.shells[1], patch.targets.shells[1])
+        ratio = self.conditions.normalisation.ratio(patch.inputs.shells[1], patch.targets.shells[1])
         half = np.full((1, 1, 1, 1), ratio / 2)
         return {"features": 2 * patch.signal[None] - 1, "offset": half, "gain": half, "weight": np.ones_like(patch.b0)}
 
     def _mended(self, patch: VolumePatch, matrix: np.ndarray) -> dict[str, np.ndarray]:
         """Ratios of about unit size in, and a correction to SH interpolation out."""
         signal = patch.signal.clip(min=0)
-        mean = signal.mean(axis=0) + DIM
+        mean = signal.mean(axis=0) + SIGNAL_FLOOR
         maps = [
-            np.log(mean / (patch.b0.clip(min=0) + DIM)) + 1,
+            np.log(mean / (patch.b0.clip(min=0) + SIGNAL_FLOOR)) + 1,
             np.full_like(mean, 2 * min((10 / len(signal)) ** 0.5, 1.3) - 2),  # how noisy a mean over the inputs is
             np.ones_like(mean),
             *(2 * patch.position - 1 if self.sp else ()),
         ]
         features = np.empty((1 + len(maps), *signal.shape), np.float32)
-        features[0] = 4 * (signal - (mean - DIM)) / mean
+        features[0] = CONTRAST_GAIN * (signal - (mean - SIGNAL_FLOOR)) / mean
         features[1:] = (np.stack(maps) * patch.mask)[:, None]
         fitted = interpolate(matrix, signal)
         estimate = change_shell(fitted, patch.b0, patch.inputs.shells[1], patch.targets.bvals[:, None, None, None])
-        return {"features": features, "offset": estimate, "gain": mean[None] / 4, "weight": patch.mask}
+        return {"features": features, "offset": estimate, "gain": mean[None] / CONTRAST_GAIN, "weight": patch.mask}
 
 
 class PCCNNBv(PCCNN):
@@ -135,5 +139,7 @@ class PCCNNSp(PCCNN):
 
 
 class PCCNNBvSp(PCCNN):
+    """Its kernels see both b-values, and it knows where in the brain it is."""
+
     label = "PCCNN-Bv-Sp"
     bv = sp = True

@@ -12,24 +12,26 @@ from torch.nn import functional
 
 from kqfold.methods.base import check_widths
 from kqfold.methods.registry import Size
-from kqfold.methods.upsample.learned import LearnedUpsampler, conditions
+from kqfold.methods.upsample.learned import LearnedUpsampler, q_coordinates
 from kqfold.methods.upsample.patches import VolumePatch
 from kqfold.training.network import Batch, Network
 from kqfold.training.precision import mixed_precision
 from kqfold.training.recipe import Recipe
 
-ADVERSARIAL = 0.01  # beside an L1 loss of weight 1; as published, 1 beside 100
-BETAS = 0.5, 0.999
+ADVERSARIAL_WEIGHT = 0.01  # beside an L1 loss of weight 1; as published, 1 beside 100
+BETAS = 0.5, 0.999  # Adam's, with the low momentum that is usual for a GAN
 # Beside Muon, the discriminator and the generator's last layer keep Adam, at this share of the rate.
 # At the full rate, or with Muon for the discriminator, the L1 loss falls more slowly.
-PACE_BESIDE_MUON = 0.1
+RATE_BESIDE_MUON = 0.1
 GROUP = 8  # slices generated at a time
 MULTIPLE = 8  # slices are padded to a multiple of this, which both networks can halve and reflect
-IMAGES, CONDITIONS = 3, 4
+IMAGES, CONDITIONS = 3, 4  # b=0, T1 and T2; a direction and its b-value
 
 
 @dataclass(frozen=True)
 class Widths:
+    """The size of the generator and the discriminator."""
+
     base: int
     blocks: int  # residual blocks in the encoder, and as many in the decoder
     hidden: int  # of the networks that read the condition
@@ -97,7 +99,7 @@ class Generator(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """A U-Net that judges a slice as a whole and pixel by pixel. The condition enters both verdicts by projection."""
+    """A U-Net that scores a slice as a whole and pixel by pixel. The condition enters both scores by projection."""
 
     def __init__(self, base: int) -> None:
         super().__init__()
@@ -122,7 +124,7 @@ class Discriminator(nn.Module):
         return whole, (features * self.pixels(condition)[..., None, None]).sum(1)
 
 
-class Adversaries(Network):
+class GAN(Network):
     """A least-squares GAN. Checkpoints are chosen by the generator's L1 loss alone."""
 
     def __init__(self, size: Widths) -> None:
@@ -133,33 +135,35 @@ class Adversaries(Network):
         images, (rows, columns) = _padded(batch["images"]), batch["images"].shape[2:]
         outputs = []
         for group in batch["conditions"].split(GROUP, 1):
-            made = self.generator(images.repeat_interleave(group.shape[1], 0), group.flatten(0, 1))
-            outputs.append(made[:, 0, :rows, :columns].unflatten(0, group.shape[:2]))
+            generated = self.generator(images.repeat_interleave(group.shape[1], 0), group.flatten(0, 1))
+            outputs.append(generated[:, 0, :rows, :columns].unflatten(0, group.shape[:2]))
         return torch.cat(outputs, 1)[..., None] * batch["gain"]
 
     def loss(self, batch: Batch) -> Tensor:
         return functional.l1_loss(self(batch), batch["truth"])
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
-        made = self(batch)
+        generated = self(batch)
         self.discriminator.requires_grad_(False)
-        fooling = self._misjudged(batch, made, 1)
+        adversarial = self._least_squares_loss(batch, generated, 1)
         self.discriminator.requires_grad_(True)
-        yield functional.l1_loss(made, batch["truth"]) + ADVERSARIAL * fooling
-        yield self._misjudged(batch, batch["truth"], 1) + self._misjudged(batch, made.detach(), 0)
+        yield functional.l1_loss(generated, batch["truth"]) + ADVERSARIAL_WEIGHT * adversarial
+        yield self._least_squares_loss(batch, batch["truth"], 1) + self._least_squares_loss(
+            batch, generated.detach(), 0
+        )
 
     def optimisers(self, recipe: Recipe) -> list[torch.optim.Optimizer]:
         *hidden, last = self.generator.encoder, self.generator.decoder, *self.generator.up
-        pace = PACE_BESIDE_MUON if recipe.optimiser == "muon" else 1
+        rate = RATE_BESIDE_MUON if recipe.optimiser == "muon" else 1
         return [
-            self.optimiser_of(dict.fromkeys(hidden, 1.0) | {last: pace}, recipe, BETAS),
-            self.optimiser_of({self.discriminator: pace}, recipe.model_copy(update={"optimiser": "adam"}), BETAS),
+            self.optimiser_of(dict.fromkeys(hidden, 1.0) | {last: rate}, recipe, BETAS),
+            self.optimiser_of({self.discriminator: rate}, recipe.model_copy(update={"optimiser": "adam"}), BETAS),
         ]
 
-    def _misjudged(self, batch: Batch, signal: Tensor, verdict: float) -> Tensor:
-        """How far the discriminator is from a verdict on the one target of each example: 1 is real."""
+    def _least_squares_loss(self, batch: Batch, signal: Tensor, label: float) -> Tensor:
+        """The discriminator's squared error against a label, 1 for real, on the one target of each example."""
         scores = self.discriminator(_padded(batch["images"]), _padded(signal[..., 0]), batch["conditions"][:, 0])
-        return torch.stack([(score - verdict).square().mean() for score in scores]).mean()
+        return torch.stack([(score - label).square().mean() for score in scores]).mean()
 
 
 def _padded(slices: Tensor) -> Tensor:
@@ -180,14 +184,14 @@ class QSpaceCGAN(LearnedUpsampler):
     structural = True
     halo = 0
     example_targets = 1
-    network: Adversaries
+    network: GAN
 
     def __init__(self, size: Size, widths: Sequence[int] | None = None) -> None:
         """`widths` are those of the first convolution and of the networks that read the condition."""
         super().__init__(size)
         own = SIZES[size]
         check_widths(widths := widths or (own.base, own.hidden), range(2, 3))
-        self.network = Adversaries(Widths(widths[0], own.blocks, widths[1]))
+        self.network = GAN(Widths(widths[0], own.blocks, widths[1]))
 
     @property
     def weight_count(self) -> int:
@@ -205,5 +209,5 @@ class QSpaceCGAN(LearnedUpsampler):
         return {
             "images": images.astype(np.float32),
             "gain": (level * patch.mask[None]).astype(np.float32),
-            "conditions": conditions(patch.targets),
+            "conditions": q_coordinates(patch.targets),
         }

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from kqfold.data.gradients import Gradients
 from kqfold.methods.registry import Size
-from kqfold.methods.upsample.learned import LearnedUpsampler, conditions
+from kqfold.methods.upsample.learned import LearnedUpsampler, q_coordinates
 from kqfold.methods.upsample.patches import VolumePatch
 from kqfold.training.network import Batch, Network
 from kqfold.training.precision import mixed_precision
@@ -21,6 +21,8 @@ Branches = tuple[int, int, int]  # the widths of parallel convolutions of 1, 2 a
 
 @dataclass(frozen=True)
 class Widths:
+    """The channels of each part of the autoencoder, in the order of the forward pass."""
+
     first: int
     encoder: tuple[Branches, Branches]
     squeeze: tuple[int, int]
@@ -133,7 +135,7 @@ class RCNN(LearnedUpsampler):
         self.network = Autoencoder(SIZES[size])
 
     def arrays(self, patch: VolumePatch) -> dict[str, np.ndarray]:
-        ratio = self.experience.normalisation.ratio(patch.inputs.shells[1], patch.targets.shells[1])
+        ratio = self.conditions.normalisation.ratio(patch.inputs.shells[1], patch.targets.shells[1])
         return {
             "signal": patch.signal.astype(np.float32),
             "input_vectors": _scaled(patch.inputs),
@@ -144,5 +146,5 @@ class RCNN(LearnedUpsampler):
 
 def _scaled(table: Gradients) -> np.ndarray:
     """(N, 3): each direction times b/1000."""
-    points = conditions(table)
+    points = q_coordinates(table)
     return points[:, :3] * points[:, 3:]

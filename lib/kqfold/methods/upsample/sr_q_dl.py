@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from kqfold.data.scan import Scan
 from kqfold.methods.registry import Size
 from kqfold.methods.upsample.estimator import Estimator, Regression
-from kqfold.methods.upsample.features import SCHEME
+from kqfold.methods.upsample.features import FIXED_DIRECTIONS
 from kqfold.physics.noddi import MAPS
 from kqfold.training.recipe import Recipe
 
 # Atoms, and two hidden widths. The poster gives only the total, 0.52 million weights, which these have.
 SIZES = {"paper": (301, 50, 100), "small": (32, 16, 32)}
-ITERATIONS = 8
-THRESHOLD = 0.01
+ITERATIONS = 8  # of hard thresholding, unrolled
+THRESHOLD = 0.01  # below which a code is set to zero
 DROPOUT = 0.1
 
 
@@ -24,7 +24,7 @@ class SparseCoder(nn.Module):
 
     def __init__(self, atoms: int, first: int, second: int) -> None:
         super().__init__()
-        self.analyse, self.refine = nn.Linear(SCHEME, atoms), nn.Linear(atoms, atoms)
+        self.analyse, self.refine = nn.Linear(FIXED_DIRECTIONS, atoms), nn.Linear(atoms, atoms)
         hidden = (nn.Conv3d(atoms, first, 3), nn.Conv3d(first, second, 1))
         layers = (layer for convolution in hidden for layer in (convolution, nn.ReLU(), nn.Dropout(DROPOUT)))
         # The published ReLU after the last layer is left to `estimate`: in training it can silence a map for good.
@@ -38,6 +38,8 @@ class SparseCoder(nn.Module):
 
 
 class SRqDL(Estimator):
+    """The method `sr-q-dl`."""
+
     label = "SR-q-DL"
     recipes: ClassVar = {
         "small": Recipe(epochs=20, batch=4, learning_rate=4e-3, optimiser="muon"),

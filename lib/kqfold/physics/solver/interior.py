@@ -24,6 +24,7 @@ RIDGE = 1e-10  # dwi2fod's norm_lambda: a share of the largest diagonal entry of
 SOFTNESS = 1e-10  # dwi2fod's neg_lambda, which applies to whitened constraints of unit length
 TOLERANCE = 1e-4  # on the distance from the optimum; the bound that we test is far from tight
 MAX_STEPS = 100  # several times what a voxel takes; every iterate is feasible, so one cut short is still usable
+TO_BOUNDARY = 0.99  # of the longest feasible step, which keeps the iterate interior
 CHUNK = 512  # voxels a task
 
 
@@ -185,7 +186,7 @@ def _step(problem: Problem, limits: Constraints, work: Work) -> None:
         aim = centre - load(ds, i) * load(dz, i) - load(s, i) * load(z, i)
         store(dz, i, aim * load(work.inverse, i))
 
-    length = minimum(0.99 / maximum(_direction(problem, limits, work), 0.5), 1.0)
+    length = minimum(TO_BOUNDARY / maximum(_direction(problem, limits, work), 0.5), 1.0)
     gap = spread(0.0)
     for i in range(size):
         store(x, i, load(x, i) + length * load(work.dx, i))

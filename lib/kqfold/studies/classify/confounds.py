@@ -6,22 +6,24 @@ import numpy as np
 from scipy.stats import chi2_contingency, mannwhitneyu
 
 from kqfold.metrics.classification import auc
-from kqfold.studies.classify.covariates import amounts, categories
+from kqfold.studies.classify.covariates import categories, numeric_column
 from kqfold.studies.classify.dataset import Dataset, by_person, people
-from kqfold.studies.classify.extracted import OF_THE_SCAN
+from kqfold.studies.classify.extracted import SCAN_ATTRIBUTES
 
-SUSPECT = 0.05  # a p-value under this draws a warning
-PREDICTIVE = 0.75  # an AUC that a paper would report as a finding
+WARNING_P = 0.05  # a p-value under this draws a warning
+PREDICTIVE_AUC = 0.75  # an AUC that a paper would report as a finding
 ALWAYS_COMPARED = "site", "scanner", "protocol"  # columns of the subject table, whether covariates or not
 
 
 @dataclass(frozen=True)
 class Difference:
+    """How the groups differ in one possible confound. `patients` and `controls` sum up each group as text."""
+
     name: str
     patients: str
     controls: str
     auc: float  # of this alone, either way round; a category is ranked by its share of patients
-    p: float  # Mann-Whitney for amounts, chi-squared for categories
+    p: float  # Mann-Whitney for numbers, chi-squared for categories
     separates: bool = False  # whether no patient is like any control in it
 
 
@@ -34,23 +36,23 @@ def compare_groups(dataset: Dataset, external: bool = False) -> list[Difference]
     rows, first = [member.attributes for member in members], people(members)[0]
     labels = dataset.labels[own][first]
     result = []
-    for name in dict.fromkeys([*dataset.about.covariates, *ALWAYS_COMPARED, *OF_THE_SCAN]):
+    for name in dict.fromkeys([*dataset.about.covariates, *ALWAYS_COMPARED, *SCAN_ATTRIBUTES]):
         if not any(name in row for row in rows):
             continue
-        title = OF_THE_SCAN.get(name, name)
-        if (values := amounts(rows, name)) is None:
+        title = SCAN_ATTRIBUTES.get(name, name)
+        if (values := numeric_column(rows, name)) is None:
             # A person whose scans differ in it is in a category of their own kind, such as "A + B".
             held = categories(rows, name)
             shares = by_person(members, np.column_stack(list(held.values())).astype(float))
             kinds = [" + ".join(key for key, share in zip(held, row, strict=True) if share) for row in shares]
             result.append(_compare_categories(title, categories([{name: kind} for kind in kinds], name), labels))
         else:
-            result.append(_compare_amounts(title, by_person(members, values), labels))
+            result.append(_compare_numbers(title, by_person(members, values), labels))
     missing = 100 * np.isnan(dataset.arrays["tensors"][own]).any((3, 4)).mean((1, 2))
-    return [*result, _compare_amounts("missing positions (%)", by_person(members, missing), labels)]
+    return [*result, _compare_numbers("missing positions (%)", by_person(members, missing), labels)]
 
 
-def predictive(dataset: Dataset, external: bool = False) -> list[str]:
+def predictive_confounds(dataset: Dataset, external: bool = False) -> list[str]:
     """The confounds that predict the label, each with its AUC.
 
     Such a one is clear of chance among all that were compared, or it is both strong and suspect, or it parts the groups
@@ -60,13 +62,13 @@ def predictive(dataset: Dataset, external: bool = False) -> list[str]:
     return [
         f"{each.name}{' in the test cohort' * external} (AUC {each.auc:.2f})"
         for each in compared
-        if each.p < SUSPECT / len(compared) or (each.p < SUSPECT and each.auc >= PREDICTIVE) or each.separates
+        if each.p < WARNING_P / len(compared) or (each.p < WARNING_P and each.auc >= PREDICTIVE_AUC) or each.separates
     ]
 
 
-def alarm(dataset: Dataset) -> str | None:
-    """What must be said before any of a study's scores."""
-    found = [*predictive(dataset), *predictive(dataset, external=True)]
+def confound_warning(dataset: Dataset) -> str | None:
+    """The warning that must precede a study's scores if a confound predicts the label, else None."""
+    found = [*predictive_confounds(dataset), *predictive_confounds(dataset, external=True)]
     if not found:
         return None
     return (
@@ -81,7 +83,7 @@ def _auc(values: np.ndarray, labels: np.ndarray) -> float:
     return max(found, 1 - found)
 
 
-def _compare_amounts(name: str, values: np.ndarray, labels: np.ndarray) -> Difference:
+def _compare_numbers(name: str, values: np.ndarray, labels: np.ndarray) -> Difference:
     groups = [values[among & np.isfinite(values)] for among in (labels, ~labels)]
     patients, controls = (f"{each.mean():.3g} ± {each.std():.2g}" if len(each) else "unknown" for each in groups)
     if not all(map(len, groups)):

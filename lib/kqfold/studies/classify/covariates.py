@@ -7,7 +7,7 @@ import numpy as np
 
 from kqfold.errors import InputError
 
-ALWAYS_CATEGORIES = "sex", "site"  # whose codes, such as site 3, are not amounts
+ALWAYS_CATEGORIES = "sex", "site"  # whose codes, such as site 3, are not quantities
 
 
 def _number(text: str) -> float | None:
@@ -18,7 +18,7 @@ def _number(text: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def amounts(rows: Sequence[Mapping[str, str]], name: str) -> np.ndarray | None:
+def numeric_column(rows: Sequence[Mapping[str, str]], name: str) -> np.ndarray | None:
     """(S,) with NaN where missing, or None if the column holds categories."""
     if name in ALWAYS_CATEGORIES:
         return None
@@ -35,10 +35,10 @@ def categories(rows: Sequence[Mapping[str, str]], name: str) -> dict[str, np.nda
 
 
 def encode(rows: Sequence[Mapping[str, str]], names: Sequence[str]) -> np.ndarray:
-    """(S, C): amounts as they are and categories as indicators, with NaN where missing."""
+    """(S, C): numbers as they are and categories as indicators, with NaN where missing."""
     columns = []
     for name in names:
-        if (values := amounts(rows, name)) is not None:
+        if (values := numeric_column(rows, name)) is not None:
             columns.append(values)
         else:
             given = [name in row for row in rows]

@@ -28,7 +28,9 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Description:
+class Metadata:
+    """All of a dataset but its arrays."""
+
     members: list[Member]
     tracts: list[str]
     patients: str  # the two labels
@@ -40,22 +42,28 @@ class Description:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    about: Description
+    """Every scan of a study, the test cohort's included, with its label and its tract profiles."""
+
+    about: Metadata
     arrays: dict[str, np.ndarray]  # tensors (S, T, P, 3, 3) and perhaps odfs (S, T, P, 45), NaN where missing
 
     @property
     def members(self) -> list[Member]:
+        """The scans, in the order of the arrays."""
         return self.about.members
 
     @property
     def labels(self) -> np.ndarray:
+        """(S,) True for patients."""
         return np.array([member.patient for member in self.members])
 
     @property
     def shape(self) -> dict[str, int]:
+        """`tracts` and `positions`, as a classifier's constructor takes them."""
         return dict(zip(("tracts", "positions"), self.arrays["tensors"].shape[1:3], strict=True))
 
     def inputs(self, reads: str) -> np.ndarray:
+        """The array (S, ...) for a classifier that reads tensors, odfs or covariates."""
         if reads == "covariates" and self.about.covariates:
             return encode([member.attributes for member in self.members], self.about.covariates)
         if reads not in self.arrays:
@@ -63,14 +71,16 @@ class Dataset:
         return self.arrays[reads]
 
     def write(self, path: Path) -> None:
-        about = TypeAdapter(Description).dump_json(self.about).decode()
+        """Save as one safetensors file."""
+        about = TypeAdapter(Metadata).dump_json(self.about).decode()
         with atomic_path(path) as scratch:
             scratch.write_bytes(save(self.arrays, {"about": about}))
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Load what `write` saved."""
         with safe_open(path, "np") as file:
-            about = TypeAdapter(Description).validate_json(file.metadata()["about"])
+            about = TypeAdapter(Metadata).validate_json(file.metadata()["about"])
         return cls(about, load_file(path))
 
 

@@ -20,12 +20,15 @@ TIMES = "seconds_per_sample", "processor_seconds_per_sample"
 
 @dataclass(frozen=True, eq=False)
 class Results:
+    """Every method's held-out log odds, from which the study's scores and their intervals are computed."""
+
     study: ClassifyStudy
     dataset: Dataset
     outcomes: Mapping[str, Mapping[str, np.ndarray]]  # by run, as `validate` gives them, with the TIMES
 
     @classmethod
     def read(cls, study: ClassifyStudy, dataset: Path, outcomes: Mapping[str, Path]) -> Self:
+        """From the dataset's file, and the files that `fit_method` wrote, by run."""
         return cls(study, Dataset.read(dataset), {name: load_file(path) for name, path in outcomes.items()})
 
     def by_method(self) -> Self:
@@ -42,10 +45,12 @@ class Results:
 
     @property
     def people(self) -> list[Member]:
+        """Each person's first scan."""
         return [self.dataset.members[first] for first in people(self.dataset.members)[0]]
 
     @property
     def schemes(self) -> list[str]:
+        """The study's schemes that could be carried out: leaving out a site needs several."""
         return [scheme for scheme in self.study.schemes if scheme in self.outcomes[self.study.primary_name]]
 
     def tested(self, method: str, scheme: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -56,6 +61,7 @@ class Results:
         return np.array(labels)[chosen], log_odds[:, chosen], np.array(families)[chosen]
 
     def scores(self, method: str, scheme: str) -> dict[str, Estimate]:
+        """Accuracy, sensitivity, specificity and AUC, and the gains over the baseline, each with its 95% interval."""
         labels, log_odds, families = self.tested(method, scheme)
         result = metrics.scores(labels, log_odds, families)
         if method != BASELINE and BASELINE in self.outcomes:
@@ -64,7 +70,7 @@ class Results:
                 result[name] = metrics.paired_difference(score, labels, log_odds, baseline, families)
         return result
 
-    def by_chance(self, method: str) -> dict[str, float]:
+    def permutation_test(self, method: str) -> dict[str, float]:
         """What shuffled labels gave, and the share of all labellings, the true one included, that did as well."""
         aucs = self.outcomes[method]["shuffled"]
         if not len(aucs):
@@ -96,7 +102,7 @@ class Results:
                 for name, estimate in self.scores(method, scheme).items():
                     pooled |= zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True)
                 if scheme == main:
-                    pooled |= self.by_chance(method)
+                    pooled |= self.permutation_test(method)
                 yield from metric_rows(scheme, method, POOLED, pooled | {name: outcome[name].item() for name in TIMES})
                 for person, log_odds in zip(self.people, outcome[scheme].mean(0).tolist(), strict=True):
                     if np.isfinite(log_odds):

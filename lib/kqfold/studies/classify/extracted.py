@@ -14,7 +14,7 @@ from kqfold.tracts.profiles import Profiles
 
 # Attributes that a scan gains, and what the report calls them. Most are `scan_` and a column of the quality table.
 PROTOCOL, DIRECTIONS = "scan_protocol", "scan_directions"
-OF_THE_SCAN = {
+SCAN_ATTRIBUTES = {
     PROTOCOL: "the scans' protocol",
     DIRECTIONS: "number of directions",
     "scan_verdict": "quality: verdict",
@@ -26,7 +26,9 @@ OF_THE_SCAN = {
 
 
 @dataclass(frozen=True)
-class Extracted:
+class ScanProfiles:
+    """One scan's entry in its cohort, with its tract profiles."""
+
     entry: Entry
     profiles: Profiles
     protocol: Protocol | None = None  # None where there was no scan
@@ -53,18 +55,19 @@ class ProfileSource:
     quality: Path | None = None  # the cohort's quality table, whose measures join the attributes
     node_range: NodeRange | None = None  # of a nodes.csv
 
-    def read(self) -> list[Extracted]:
+    def read(self) -> list[ScanProfiles]:
+        """Load each entry's profiles."""
         if isinstance(self.profiles, Path):
             by_name = {entry.stem: profiles for entry, profiles in read_nodes(self.profiles, self.node_range)}
             length = Length(next(iter(by_name.values())).tensors.shape[1], stated=bool(self.node_range))
-            return [Extracted(entry, by_name[entry.stem], length=length) for entry in self.entries]
+            return [ScanProfiles(entry, by_name[entry.stem], length=length) for entry in self.entries]
         rows = read_table(self.quality, key=["scan"]) if self.quality else []
         quality = {
-            row["scan"]: {f"scan_{name}": cell for name, cell in row.items() if f"scan_{name}" in OF_THE_SCAN}
+            row["scan"]: {f"scan_{name}": cell for name, cell in row.items() if f"scan_{name}" in SCAN_ATTRIBUTES}
             for row in rows
         }
         return [
-            Extracted(
+            ScanProfiles(
                 replace(entry, attributes={**entry.attributes, **quality.get(entry.stem, {})}),
                 *read_tracts(folder),
                 warnings=_faults(folder),

@@ -10,6 +10,8 @@ from kqfold.tables import some
 
 @dataclass(frozen=True)
 class Labels:
+    """Which subjects are patients, and which are controls."""
+
     patients: str  # as the config spells it
     controls: str
     of: dict[str, bool]  # by subject: whether a patient. Those with another label, or none, are absent.
@@ -49,6 +51,7 @@ def choose_covariates(entries: Sequence[Entry], asked: Sequence[str] | None) -> 
 
 
 def find_tracts(wanted: Sequence[str], held: Sequence[str]) -> list[int]:
+    """The index among `held` of each wanted tract, in any case. One that is absent raises InputError."""
     places = {name.casefold(): index for index, name in enumerate(held)}
     if absent := [name for name in wanted if name.casefold() not in places]:
         raise InputError(f"There is no tract called {some(absent)}. The profiles hold {some(held, 30)}.")

@@ -10,18 +10,18 @@ from kqfold.data.gradients import same_shell
 from kqfold.data.protocol import VOXEL_RATIO, Protocol
 from kqfold.errors import InputError
 from kqfold.methods.classify.base import Classifier
-from kqfold.studies.classify.confounds import predictive
+from kqfold.studies.classify.confounds import predictive_confounds
 from kqfold.studies.classify.dataset import Dataset, people
-from kqfold.studies.classify.profiles import conform
+from kqfold.studies.classify.profiles import resample_profiles
 from kqfold.tables import some
 from kqfold.tracts.profiles import Profiles
 
 NOTICE = "For research only. This is not a diagnosis, and must not guide anyone's care."
-FAR = 1.5  # a scan this many times further from the training mean than any training scan draws a warning
+OUTLIER_RATIO = 1.5  # a scan this many times further from the training mean than any training scan draws a warning
 
 
-class TooLittle(InputError):
-    """A fault of one scan, not of the choice of model."""
+class InsufficientCoverage(InputError):
+    """The scan covers too little of the tracts. It is a fault of one scan, not of the choice of model."""
 
 
 def training_facts(dataset: Dataset, scans: np.ndarray, classifier: Classifier) -> dict[str, Any]:
@@ -33,17 +33,18 @@ def training_facts(dataset: Dataset, scans: np.ndarray, classifier: Classifier) 
     counts = {"people": {about.patients: sum(labels), about.controls: len(labels) - sum(labels)}}
     if classifier.reads == "covariates":
         return facts | counts | {"covariates": about.covariates}
-    farthest = max(_departure(classifier, inputs) for inputs in dataset.inputs(classifier.reads)[scans])
-    return facts | counts | about.origin | {"farthest": farthest, "confounds": predictive(dataset)}
+    farthest = max(_distance_from_mean(classifier, inputs) for inputs in dataset.inputs(classifier.reads)[scans])
+    return facts | counts | about.origin | {"farthest": farthest, "confounds": predictive_confounds(dataset)}
 
 
-def _departure(classifier: Classifier, inputs: np.ndarray) -> float:
+def _distance_from_mean(classifier: Classifier, inputs: np.ndarray) -> float:
     """The median, over the positions that it has, of a scan's distance from the training mean, entry by entry."""
     squared = np.square(np.where(classifier.seen, inputs - classifier.typical, np.nan))
     return float(np.nanmedian(np.sqrt(squared.sum(tuple(range(2, squared.ndim))))))
 
 
 def load_model(folder: Path, device: str = "cpu") -> Classifier:
+    """Load a classifier that can score a new scan."""
     classifier = Classifier.load(folder, device)
     if classifier.reads == "covariates":
         raise InputError(f"{folder} is the covariates baseline, which reads no scan. Choose another model.")
@@ -51,6 +52,7 @@ def load_model(folder: Path, device: str = "cpu") -> Classifier:
 
 
 def check_tracts(classifier: Classifier, atlas: str, tracts: tuple[str, ...]) -> None:
+    """Refuse the `tracts` of the atlas so named if they lack any that the classifier reads."""
     facts = classifier.facts
     held = {name.casefold() for name in tracts}
     if absent := [name for name in facts["tracts"] if name.casefold() not in held]:
@@ -64,12 +66,12 @@ def predict(classifier: Classifier, profiles: Profiles, protocol: Protocol | Non
     """The content of prediction.json. Raises InputError for profiles that the model can't serve."""
     facts = classifier.facts
     check_tracts(classifier, profiles.atlas, profiles.tracts)
-    profiles = conform(profiles, facts["tracts"], classifier.shape["positions"])
+    profiles = resample_profiles(profiles, facts["tracts"], classifier.shape["positions"])
     if (inputs := getattr(profiles, classifier.reads)) is None:
         raise InputError(f"{classifier.label} reads ODFs, and {profiles.atlas} have none. Choose another model.")
     known = classifier.seen.reshape(profiles.covered.shape)
     if (coverage := float((profiles.covered & known).mean())) < facts["least_coverage"]:
-        raise TooLittle(
+        raise InsufficientCoverage(
             f"The scan covers {coverage:.0%} of the model's positions, and it needs {facts['least_coverage']:.0%}. "
             f"{' '.join(profiles.flags)} Use a scan that covers the tracts."
         )
@@ -78,9 +80,9 @@ def predict(classifier: Classifier, profiles: Profiles, protocol: Protocol | Non
     warnings = [*profiles.flags, *_unlike_training(facts, profiles.atlas, protocol)]
     if missing := np.count_nonzero(known & ~profiles.covered):
         warnings.append(f"{missing} of {known.size} positions are missing, and took the training scans' mean.")
-    if (departure := _departure(classifier, inputs)) > FAR * facts["farthest"]:
+    if (distance := _distance_from_mean(classifier, inputs)) > OUTLIER_RATIO * facts["farthest"]:
         warnings.append(
-            f"The scan is {departure / facts['farthest']:.1f} times further from the training scans' mean than any of "
+            f"The scan is {distance / facts['farthest']:.1f} times further from the training scans' mean than any of "
             "them was. The score may reflect its scanner or processing rather than the person."
         )
     return {

@@ -10,11 +10,11 @@ import numpy as np
 
 from kqfold.data.protocol import group_names
 from kqfold.errors import InputError
-from kqfold.studies.classify.confounds import alarm
-from kqfold.studies.classify.dataset import Dataset, Description, Member
-from kqfold.studies.classify.extracted import DIRECTIONS, PROTOCOL, Extracted, ProfileSource
+from kqfold.studies.classify.confounds import confound_warning
+from kqfold.studies.classify.dataset import Dataset, Member, Metadata
+from kqfold.studies.classify.extracted import DIRECTIONS, PROTOCOL, ProfileSource, ScanProfiles
 from kqfold.studies.classify.labels import read_labels
-from kqfold.studies.classify.profiles import conform
+from kqfold.studies.classify.profiles import resample_profiles
 from kqfold.studies.classify.settings import ClassifyStudy
 from kqfold.studies.classify.splits import rounds
 from kqfold.tables import some
@@ -22,14 +22,14 @@ from kqfold.tracts.profiles import Profiles
 
 
 def gather_dataset(study: ClassifyStudy, cohorts: Sequence[ProfileSource], out: Path) -> None:
-    """`cohorts` are the study's own, then any test cohort."""
+    """Write the study's `Dataset` to `out`, and warn of confounds. `cohorts` are its own, then any test cohort."""
     dataset = gather(study, *(cohort.read() for cohort in cohorts))
-    for note in filter(None, [alarm(dataset), *dataset.about.notes]):
+    for note in filter(None, [confound_warning(dataset), *dataset.about.notes]):
         print(note, file=sys.stderr)
     dataset.write(out)
 
 
-def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extracted] = ()) -> Dataset:
+def gather(study: ClassifyStudy, scans: Sequence[ScanProfiles], test: Sequence[ScanProfiles] = ()) -> Dataset:
     """`test` holds the scans of the study's separate test cohort. Whoever is left out is named in the notes."""
     first = scans[0].profiles
     tracts, positions = study.tracts or first.tracts, study.positions or first.tensors.shape[1]
@@ -43,7 +43,7 @@ def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extr
         if known.left_out:
             notes.append(f"Left out, as neither {labels.patients} nor {labels.controls}: {some(known.left_out, 30)}.")
         for scan in (scan for scan in cohort if scan.entry.subject in known.of):
-            entry, profiles = scan.entry, conform(scan.profiles, tracts, positions)
+            entry, profiles = scan.entry, resample_profiles(scan.profiles, tracts, positions)
             if (coverage := profiles.covered.mean()) < study.least_coverage:
                 notes.append(
                     f"Left out: {entry.stem} covers {coverage:.0%} of the positions. {' '.join(profiles.flags)}"
@@ -73,7 +73,7 @@ def gather(study: ClassifyStudy, scans: Sequence[Extracted], test: Sequence[Extr
         origin["length"] = asdict(length)
     origin["protocols"] = [asdict(protocol) for protocol in sorted(trained_on)]
     covariates = study.chosen_covariates([scan.entry for scan in scans])
-    about = Description(members, list(kept[0].tracts), labels.patients, labels.controls, covariates, origin, notes)
+    about = Metadata(members, list(kept[0].tracts), labels.patients, labels.controls, covariates, origin, notes)
     dataset = Dataset(about, arrays)
     if covariates:
         dataset.inputs("covariates")  # refuses an age that is no number, before any training

@@ -10,7 +10,7 @@ from kqfold.studies.classify.labels import find_tracts
 from kqfold.tracts.profiles import Profiles
 
 
-def conform(profiles: Profiles, tracts: Sequence[str], positions: int) -> Profiles:
+def resample_profiles(profiles: Profiles, tracts: Sequence[str], positions: int) -> Profiles:
     """These tracts, each cut into so many equal stretches and averaged over each: tensors by their Fréchet mean.
 
     A stretch that is less than half covered is missing.

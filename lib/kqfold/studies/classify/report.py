@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from kqfold.metrics.classification import roc
 from kqfold.report.page import image, new_figure, render
-from kqfold.studies.classify.confounds import SUSPECT, Difference, alarm, compare_groups
+from kqfold.studies.classify.confounds import WARNING_P, Difference, compare_groups, confound_warning
 from kqfold.studies.classify.evaluate import Estimate, Results
 from kqfold.studies.classify.predict import NOTICE
 from kqfold.studies.classify.settings import BASELINE, COVARIATES
@@ -59,15 +59,15 @@ def classify_section(
         chance=[
             {"method": method} | dict(zip(("mean AUC", "highest AUC", "p"), chance.values(), strict=True))
             for method in results.outcomes
-            if (chance := runs.by_chance(method))
+            if (chance := runs.permutation_test(method))
         ],
-        alarm=alarm(results.dataset),
+        confound_warning=confound_warning(results.dataset),
         groups=_group_rows(groups),
         test_groups=_group_rows(compare_groups(results.dataset, external=True)),
-        suspects=[each.name for each in groups if each.p < SUSPECT],
+        suspects=[each.name for each in groups if each.p < WARNING_P],
         confounded=COVARIATES in results.outcomes and results.scores(COVARIATES, main)["auc"][1] > 0.5,
         curves=_draw_curves(results),
-        leaders=[_leader(method, about.tracts, *found) for method, found in drivers.items()],
+        leaders=[_strongest_tract(method, about.tracts, *found) for method, found in drivers.items()],
         drivers=_draw_drivers(about.tracts, drivers) if drivers else None,
         tracts=tracts,
     )
@@ -97,7 +97,7 @@ def _score_row(results: Results, method: str, scheme: str) -> dict[str, object]:
     }
 
 
-def _leader(method: str, tracts: list[str], shares: np.ndarray, intervals: np.ndarray) -> dict[str, object]:
+def _strongest_tract(method: str, tracts: list[str], shares: np.ndarray, intervals: np.ndarray) -> dict[str, object]:
     """A method's strongest tract, and whether it stands clear of zero."""
     totals = shares.sum(1)
     best = int(totals.argmax())

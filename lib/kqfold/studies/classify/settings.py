@@ -12,15 +12,18 @@ from kqfold.sources.base import Entry
 from kqfold.sources.columns import known_attribute
 from kqfold.studies.classify.labels import choose_covariates, read_labels
 from kqfold.studies.scores import Score
-from kqfold.studies.settings import Study, unique
+from kqfold.studies.settings import Study, check_unique
 from kqfold.tables import column_name
 from kqfold.tracts.settings import Atlas
 
 Scheme = Literal["cv", "60/40", "90/10", "sites"]
-BASELINE, COVARIATES = "logistic", "covariates"
+BASELINE, COVARIATES = "logistic", "covariates"  # the methods that join every study
+MIN_GROUP = 3  # subjects: two to train on, and one to test
 
 
 class ClassifyStudy(Study):
+    """The config keys of a study with `task: classify`."""
+
     scores: ClassVar = {
         "accuracy": Score("accuracy", 2, higher_is_better=True),
         "auc": Score("AUC", 2, higher_is_better=True),
@@ -66,8 +69,8 @@ class ClassifyStudy(Study):
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        unique(self.tracts or (), "tracts")
-        unique(self.splits, "splits")
+        check_unique(self.tracts or (), "tracts")
+        check_unique(self.splits, "splits")
         if self.primary and self.primary not in (names := [method.name for method in self.methods]):
             raise ValueError(f"primary is {self.primary!r}, which is not among the methods: {', '.join(names)}")
         if self.splits[0] == "sites":
@@ -86,10 +89,12 @@ class ClassifyStudy(Study):
 
     @property
     def primary_name(self) -> str:
+        """The method whose result is the study's."""
         return self.primary or self.methods[0].name
 
     @property
     def schemes(self) -> tuple[str, ...]:
+        """The ways of splitting under which methods are scored, with `external` for a test cohort."""
         return (*self.splits, "external") if self.test_cohort else self.splits
 
     @property
@@ -111,8 +116,10 @@ class ClassifyStudy(Study):
         """The runs, with the covariates baseline if the cohort has covariates. Refuses a cohort that won't do."""
         labels = read_labels(entries, self.label, self.patients, self.controls)
         fewest = min(sum(labels.of.values()), len(labels.of) - sum(labels.of.values()))
-        if fewest < 3:
-            raise InputError(f"One group has {fewest} subjects, and a split needs at least 3 of each. Add subjects.")
+        if fewest < MIN_GROUP:
+            raise InputError(
+                f"One group has {fewest} subjects, and a split needs at least {MIN_GROUP} of each. Add subjects."
+            )
         if self.chosen_covariates(entries) and all(method.name != COVARIATES for method in self.methods):
             return [*self.runs, MethodSettings.model_validate(COVARIATES)]
         return self.runs

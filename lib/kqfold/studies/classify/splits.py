@@ -10,11 +10,13 @@ from kqfold.studies.classify.covariates import categories
 from kqfold.studies.classify.dataset import Member
 
 TEST_SHARES = {"60/40": 0.4, "90/10": 0.1}
-LEAST_TRAINING = 2  # scans with each label
+MIN_TRAINING_SCANS = 2  # scans with each label
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
+    """The scans that one model is trained on, and those that it is tested on."""
+
     train: np.ndarray  # (S,) flags
     test: np.ndarray
 
@@ -29,21 +31,21 @@ def divide(members: Sequence[Member], scheme: str, folds: int, random: np.random
     elif scheme == "sites":
         tests = [site & own for site in categories([member.attributes for member in members], "site").values()]
     else:
-        # Families in order of their label, and by chance within it, so that dealing them out stratifies.
+        # Families in order of their label, and at random within it, so that every k-th makes a stratified fold.
         share = np.bincount(family, labels) / np.bincount(family)
         order = random.permutation(np.unique(family[own]))
         order = order[np.argsort(share[order], kind="stable")]
         if scheme == "cv":
-            hands = [order[fold::folds] for fold in range(folds)]
+            test_families = [order[fold::folds] for fold in range(folds)]
         else:
             groups = order[share[order] < 0.5], order[share[order] >= 0.5]
-            hands = [
+            test_families = [
                 np.concatenate([random.permutation(g)[: max(round(len(g) * TEST_SHARES[scheme]), 1)] for g in groups])
             ]
-        tests = [np.isin(family, hand) for hand in hands]
+        tests = [np.isin(family, families) for families in test_families]
     # A relative, or another session, at a different site is not trained on either.
     splits = [Fold(own & ~np.isin(family, family[test]), test) for test in tests if test.any()]
-    usable = [split for split in splits if np.bincount(labels[split.train], minlength=2).min() >= LEAST_TRAINING]
+    usable = [split for split in splits if np.bincount(labels[split.train], minlength=2).min() >= MIN_TRAINING_SCANS]
     tested = {bool(label) for split in usable for label in labels[split.test]}
     if len(usable) == len(splits) and len(tested) == 2:
         return splits
@@ -51,8 +53,8 @@ def divide(members: Sequence[Member], scheme: str, folds: int, random: np.random
         return []
     raise InputError(
         f"{np.count_nonzero(labels & own)} scans of patients and {np.count_nonzero(~labels & own)} of controls, from "
-        f"{len(set(family[own]))} unrelated people, are too few for the split {scheme}: it needs {LEAST_TRAINING} of "
-        "each to train on and one of each to test. Add subjects."
+        f"{len(set(family[own]))} unrelated people, are too few for the split {scheme}: it needs "
+        f"{MIN_TRAINING_SCANS} of each to train on and one of each to test. Add subjects."
     )
 
 

@@ -17,7 +17,7 @@ from kqfold.studies.classify.evaluate import Results
 from kqfold.studies.classify.predict import training_facts
 from kqfold.studies.classify.settings import ClassifyStudy
 from kqfold.studies.classify.splits import Fold, divide, rounds, shuffled
-from kqfold.studies.people import People, record
+from kqfold.studies.people import People, subjects_to_record
 from kqfold.tables import some
 from kqfold.training.model import read_description
 
@@ -49,7 +49,7 @@ def fit_method(
         **training_facts(dataset, own, classifier),
         least_coverage=study.least_coverage,
         simulated=simulated,
-        seen_people=record(people, settings.start, settings.epochs != 0),
+        seen_people=subjects_to_record(people, settings.start, settings.epochs != 0),
         held_out={"split": main, **held_out},
     )
     with atomic_path(outcomes_file) as scratch:
@@ -107,15 +107,15 @@ def validate(
         if scheme == main:
             result["shares"] = np.mean([shares for _, shares in outcomes], 0)
 
-    by_chance = []
+    shuffled_aucs = []
     for shuffle in range(study.shuffles):
         random = np.random.default_rng([study.seed, shuffle, 1])
-        mixed = shuffled(members, random)
-        log_odds, _ = _held_out(dataset, mixed, settings, divide(mixed, main, study.folds, random), device, False)
+        permuted = shuffled(members, random)
+        log_odds, _ = _held_out(dataset, permuted, settings, divide(permuted, main, study.folds, random), device, False)
         tested = np.isfinite(log_odds)
-        labels = np.array([mixed[first].patient for first in people(mixed)[0]])
-        by_chance.append(auc(labels[tested], log_odds[None, tested], np.ones((1, tested.sum())))[0])
-    return result | {"shuffled": np.array(by_chance)}
+        labels = np.array([permuted[first].patient for first in people(permuted)[0]])
+        shuffled_aucs.append(auc(labels[tested], log_odds[None, tested], np.ones((1, tested.sum())))[0])
+    return result | {"shuffled": np.array(shuffled_aucs)}
 
 
 def time_per_scan(classifier: Classifier, inputs: np.ndarray) -> dict[str, float]:

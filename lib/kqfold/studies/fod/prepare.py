@@ -24,6 +24,7 @@ from kqfold.studies.fod.region import Region, choose_slices, find_centre
 
 
 def cut_slab(scan: CohortScan, region: Region, out: Path) -> None:
+    """Cut the region's slices out of a full scan, and write them as a `Slab` into the folder `out`."""
     files, reading = scan.corrected()
     grid, gradients = read_header(files, reading)
     mask, _ = read_mask(scan.folder / MASK, grid)
@@ -48,15 +49,29 @@ def cut_slab(scan: CohortScan, region: Region, out: Path) -> None:
 
 
 def scan_responses(scan: CohortScan, backend: Backend, out: Path) -> None:
+    """Estimate a whole scan's tissue responses with this back end. The built-in ones come from quality control."""
     estimate_responses(scan.load().scan, backend).write(out)
 
 
 def group_responses(folders: Sequence[Path], out: Path) -> None:
+    """Average the training scans' responses, so that FOD amplitudes compare across subjects."""
     mean_responses([Responses.read(folder) for folder in folders]).write(out)
     write_sidecar(out / "responses.json", folders, {})
 
 
-def reference(slab_folder: Path, responses: Path, backend: Backend, patch_only: bool, out: Path, image: Path) -> None:
+def fit_reference(
+    slab_folder: Path, responses: Path, backend: Backend, patch_only: bool, out: Path, image: Path
+) -> None:
+    """Fit the ground truth of a slab: intensity-normalised MSMT-CSD of all its volumes.
+
+    Args:
+        slab_folder: What `cut_slab` wrote.
+        responses: A folder of tissue responses.
+        backend: Whose CSD to use.
+        patch_only: Train and score on the central patch alone, and not on whole slices.
+        out: The folder for the `Target`.
+        image: A NIfTI file for the reference FODs, for viewing.
+    """
     slab = Slab.read(slab_folder)
     scan = slab.scan
     tissues, _ = normalised_csd(scan, Responses.read(responses), backend)
@@ -70,8 +85,12 @@ def reference(slab_folder: Path, responses: Path, backend: Backend, patch_only: 
     write_sidecar(sidecar_of(image), [slab_folder, responses], settings, SphericalHarmonics=sh.convention())
 
 
-def shorten(slab: Slab, scheme: Scheme, responses: Responses | None, backend: Backend = "builtin") -> ShortScan:
-    """Nothing in the result depends on an unmeasured sample: scale, and any missing mask or responses, are its own."""
+def undersample(slab: Slab, scheme: Scheme, responses: Responses | None, backend: Backend = "builtin") -> ShortScan:
+    """Simulate a short scan: keep the scheme's volumes and k-space samples, and zero-fill the rest of k-space.
+
+    Nothing in the result depends on an unmeasured sample. So the mask is made afresh unless the user gave one, and so
+    are the responses if they are None.
+    """
     sampling = draw_sampling(scheme, slab.gradients, slab.mask.shape, slab.axis)
     images = sampling.zero_filled(sampling.forward(slab.dense))
     gradients = slab.gradients.select(sampling.volumes)
@@ -85,5 +104,7 @@ def shorten(slab: Slab, scheme: Scheme, responses: Responses | None, backend: Ba
     return ShortScan(scan, sampling, responses, images if sampling.k_rate < 1 else None, backend)
 
 
-def undersample(slab: Path, scheme: Scheme, responses: Path | None, backend: Backend, out: Path) -> None:
-    shorten(Slab.read(slab), scheme, Responses.read(responses) if responses else None, backend).write(out)
+def write_short_scan(slab_folder: Path, scheme: Scheme, responses: Path | None, backend: Backend, out: Path) -> None:
+    """`undersample`, from folders to a folder. The short scan is saved with its aliased FODs: its plain CSD."""
+    shared = Responses.read(responses) if responses else None
+    undersample(Slab.read(slab_folder), scheme, shared, backend).write(out)

@@ -19,15 +19,15 @@ from kqfold.sphere import sh
 from kqfold.sphere.peaks import find_peaks
 from kqfold.studies.fod.dataset import Slab, Target
 
-GLYPHS = 11  # voxels across a panel
-OVERLAYS = 8  # in a row
+PANEL_VOXELS = 11  # across a panel of glyphs
+OVERLAYS_A_ROW = 8
 
 
-def glyphs(target_folder: Path, short_folder: Path, estimates: Mapping[str, Path]) -> Markup:
-    """A region of crossing fibres: the reference, then each method."""
+def glyph_figure(target_folder: Path, short_folder: Path, estimates: Mapping[str, Path]) -> Markup:
+    """FOD glyphs in a region of crossing fibres: the reference's, then those of each image in `estimates`, by label."""
     target, short = Target.read(target_folder), ShortScan.read(short_folder)
     frame = short.scan.grid.affine[:3, list(short.sampling.plane)]
-    patch = _most_crossed(target, short.sampling.axis, np.cross(*frame.T))
+    patch = _crossing_region(target, short.sampling.axis, np.cross(*frame.T))
     panels = {"Reference (full scan)": patch.cut(target.tissues)[..., : sh.COEFFICIENTS]}
     scale = glyph_scale(*panels.values())
     panels |= {label: patch.cut(read_image(path)[0]) for label, path in estimates.items()}
@@ -39,47 +39,54 @@ def glyphs(target_folder: Path, short_folder: Path, estimates: Mapping[str, Path
     return image(figure, "FOD glyphs of a crossing region")
 
 
-def _most_crossed(target: Target, axis: int, normal: np.ndarray) -> Patch:
+def _crossing_region(target: Target, axis: int, normal: np.ndarray) -> Patch:
     """The square with the most fibre in second peaks, counting those that can be seen in the plane."""
     directions, amplitudes = find_peaks(target.tissues[target.scored][:, : sh.COEFFICIENTS], 2)
-    seen = np.zeros(target.scored.shape)
-    seen[target.scored] = (amplitudes * (1 - (directions @ normal) ** 2 / (normal @ normal))).min(1)
-    totals = uniform_filter(seen, [1 if other == axis else GLYPHS for other in range(3)], mode="constant")
-    return Patch.around(tuple(map(int, np.unravel_index(totals.argmax(), totals.shape))), totals.shape, axis, GLYPHS)
+    second_peak = np.zeros(target.scored.shape)
+    second_peak[target.scored] = (amplitudes * (1 - (directions @ normal) ** 2 / (normal @ normal))).min(1)
+    totals = uniform_filter(second_peak, [1 if other == axis else PANEL_VOXELS for other in range(3)], mode="constant")
+    return Patch.around(
+        tuple(map(int, np.unravel_index(totals.argmax(), totals.shape))), totals.shape, axis, PANEL_VOXELS
+    )
 
 
-def sampling(short_folder: Path) -> dict[str, Any]:
+def sampling_figure(short_folder: Path) -> dict[str, Any]:
     """The k masks, directions and an aliased image of one short scan, with its achieved rates."""
     short = ShortScan.read(short_folder)
-    used, gradients = short.sampling, short.scan.gradients
+    sampling, gradients = short.sampling, short.scan.gradients
     figure = new_figure(10, 2.8)
-    first, share, aliased = (figure.add_subplot(1, 4, place) for place in (1, 2, 3))
-    masks = np.fft.fftshift(used.masks.squeeze(used.axis), (0, 1)).astype(float)
-    for axes, mask, title in ((first, masks[..., 0], "k mask, first volume"), (share, masks.mean(-1), "Mean k mask")):
+    first_mask, mean_mask, aliased = (figure.add_subplot(1, 4, place) for place in (1, 2, 3))
+    masks = np.fft.fftshift(sampling.masks.squeeze(sampling.axis), (0, 1)).astype(float)
+    panels = (first_mask, masks[..., 0], "k mask, first volume"), (mean_mask, masks.mean(-1), "Mean k mask")
+    for axes, mask, title in panels:
         show(axes, mask, title)
         axes.images[0].set_clim(0, 1)
     volume = int(np.argmax(gradients.shell == 1))
     picture = short.scan.unmask(short.scan.signal[:, volume]) if short.images is None else short.images[..., volume]
-    show(aliased, picture.take(picture.shape[used.axis] // 2, used.axis), f"As measured, b={gradients.shells[1]:.0f}")
+    show(
+        aliased,
+        picture.take(picture.shape[sampling.axis] // 2, sampling.axis),
+        f"As measured, b={gradients.shells[1]:.0f}",
+    )
     disc = figure.add_subplot(1, 4, 4, projection="polar", title="Directions kept")
     for shell, b in enumerate(gradients.shells[1:], 1):
         x, y, z = gradients.directions[gradients.shell == shell].T
         disc.plot(np.arctan2(y, x) + np.pi * (z < 0), np.sqrt(1 - np.abs(z)), ".", label=f"b={b:.0f}")
     disc.set(xticks=[], yticks=[], ylim=(0, 1.05))
     figure.legend(loc="outside right center", frameon=False)
-    return {"masks": image(figure, "Sampling masks"), "sampling": used, "gradients": gradients}
+    return {"masks": image(figure, "Sampling masks"), "sampling": sampling, "gradients": gradients}
 
 
-def overlays(slabs: Mapping[str, Path]) -> list[Markup]:
+def patch_overlays(slabs: Mapping[str, Path]) -> list[Markup]:
     """Each scan's patch and mask on its mean weighted image, a row of scans a figure."""
     rows, remaining = [], iter(slabs.items())
-    while row := list(itertools.islice(remaining, OVERLAYS)):
+    while row := list(itertools.islice(remaining, OVERLAYS_A_ROW)):
         figure = new_figure(10, 1.7)
         figure.set_layout_engine("none")
         for place, (name, folder) in enumerate(row):
             slab = Slab.read(folder)
             patch, plane = slab.patch, Patch.whole(slab.patch.index, slab.mask.shape, slab.axis)
-            axes = figure.add_axes((place / OVERLAYS, 0, 0.98 / OVERLAYS, 0.86))
+            axes = figure.add_axes((place / OVERLAYS_A_ROW, 0, 0.98 / OVERLAYS_A_ROW, 0.86))
             show(axes, plane.view(slab.dense)[..., ~slab.gradients.b0].mean(-1))
             axes.set_title(name, fontsize=6, pad=2)
             axes.contour(plane.view(slab.mask).T, [0.5], colors="#4cc9f0", linewidths=0.5)

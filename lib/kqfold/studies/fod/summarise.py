@@ -14,7 +14,7 @@ from kqfold.studies.fod import report as figures
 from kqfold.studies.fod.settings import FodStudy
 from kqfold.studies.scores import POOLED, metric_rows, write_metrics
 
-RANK_BY = ("angular_error", "bnmse")  # the paper's two scores
+RANK_BY = ("angular_error", "bnmse")  # the two scores of the MVVS paper (Bouza et al., IPMI 2021)
 
 
 def summarise_fod(
@@ -25,26 +25,36 @@ def summarise_fod(
     sizes: Mapping[str, int],
     models: Mapping[str, Mapping[str, Path]],
     images: Mapping[str, Mapping[str, Mapping[str, Path]]],
-    shown: tuple[str, Path, Mapping[str, Path]],
+    example: tuple[str, Path, Mapping[str, Path]],
     slabs: Mapping[str, Path],
     metrics: Path,
     section: Path,
 ) -> None:
-    """`simulated` is said of the training and of the test scans.
+    """Gather every method's scores into the study's metrics.tsv, and render its section of the report.
 
-    `models` are by sampling and run, `images` by sampling, run and scan, and `slabs` by scan.
-    `shown` is the test scan whose glyphs are drawn: its name, its target, and its short scan for each sampling.
+    Args:
+        name: The study's name in the config.
+        study: Its settings.
+        simulated: Whether the training scans are, and whether the test scans are.
+        denoised: Whether the full scans were denoised, which flatters the scores and so draws a note.
+        sizes: The number of scans in train, validation and test.
+        models: Model folders by sampling, then by run. A run is a method with one seed.
+        images: What `evaluate_fod` wrote, by sampling, run and scan.
+        example: The test scan whose FODs are drawn: its name, its target, and its short scan for each sampling.
+        slabs: Every scan's slab, by name.
+        metrics: The table to write.
+        section: The HTML to write.
     """
     rows: list[dict[str, object]] = []
     notes = {DENOISED} if denoised else set()
     conditions = []
-    shown_scan, target, shorts = shown
+    shown_scan, target, shorts = example
     for condition, runs in images.items():
         comparison = Comparison(study, models[condition])
         for run, scans in runs.items():
             sidecars = {scan: read_json(sidecar_of(image)) for scan, image in scans.items()}
             notes.update(note for sidecar in sidecars.values() for note in sidecar["Notes"])
-            scores = _scores(sidecars)
+            scores = _pooled_scores(sidecars)
             costs = [sidecar["Times"] | {"rate": sidecar["Rate"]} for sidecar in sidecars.values()]
             scores[POOLED] |= {key: np.mean([each[key] for each in costs]) for key in costs[0]}
             rows += [row for scan, values in scores.items() for row in metric_rows(condition, run, scan, values)]
@@ -54,9 +64,9 @@ def summarise_fod(
             {
                 "name": condition,
                 "table": comparison.table(rows, condition, RANK_BY, "slice"),
-                "glyphs": figures.glyphs(target, shorts[condition], estimates),
+                "glyphs": figures.glyph_figure(target, shorts[condition], estimates),
                 "curves": comparison.curves(),
-                **figures.sampling(shorts[condition]),
+                **figures.sampling_figure(shorts[condition]),
             }
         )
     write_metrics(metrics, name, simulated[1], rows)
@@ -67,11 +77,13 @@ def summarise_fod(
         "shown": shown_scan,
         "notes": sorted(notes),
     }
-    write_text(section, render("fod/report.html", name=name, study=study, overlays=figures.overlays(slabs), **values))
+    write_text(
+        section, render("fod/report.html", name=name, study=study, overlays=figures.patch_overlays(slabs), **values)
+    )
 
 
-def _scores(sidecars: Mapping[str, Any]) -> dict[str, dict[str, float]]:
-    """By scan, then pooled over the voxels of all scans."""
+def _pooled_scores(sidecars: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    """Each scan's scores, and under POOLED those of all their voxels together, from numerators and denominators."""
     names = list(next(iter(sidecars.values()))["Scores"])
     totals = np.array([[sidecar["Scores"][name] for name in names] for sidecar in sidecars.values()], float)
     totals = np.concatenate([totals, totals.sum(0, keepdims=True)])

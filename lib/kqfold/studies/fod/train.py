@@ -11,9 +11,12 @@ from kqfold.methods.fod.base import FodMethod
 from kqfold.methods.fod.short import ShortScan
 from kqfold.methods.registry import MethodSettings
 from kqfold.physics.responses import Responses
-from kqfold.studies.fod.batches import VALIDATION_PATCHES, Batches, Example
+from kqfold.studies.fod.batches import Batches, Example
 from kqfold.studies.people import People
 from kqfold.studies.train import TrainingData, train_and_save
+
+VALIDATION_PATCHES = 6  # from each validation scan
+DESCRIBED_SCANS = 15  # enough to say what the cohort is like; opening all would hold too many files
 
 
 def train_fod(
@@ -21,7 +24,7 @@ def train_fod(
     training: Sequence[Example],
     validation: Sequence[Example],
     patches: int,
-    fixed: bool,
+    fixed_patch: bool,
     responses: Path | None,
     simulated: bool,
     device: str,
@@ -29,21 +32,34 @@ def train_fod(
     out: Path,
     people: People | None = None,
 ) -> None:
-    """Write a model folder, with the group's responses if it used them. A classical method's has no weights."""
+    """Train a method, and write its model folder. A classical method's folder has no weights.
+
+    Args:
+        settings: The method, as the config gives it.
+        training: The folders of each training scan's short scan and target.
+        validation: The same of the scans that choose the best epoch; it may be empty.
+        patches: How many to draw from each training scan in an epoch.
+        fixed_patch: Use only the region's central patch.
+        responses: The group's responses, if the study used them. They are copied into the model folder.
+        simulated: Whether the scans are, which the model records.
+        device: cpu or cuda.
+        checkpoint: As for `train_and_save`.
+        out: The model folder.
+        people: The training and validation subjects.
+    """
     shape = FodMethod.find(settings.method).shape_for(ShortScan.read(training[0][0]))
     method = FodMethod.build(settings, device, **shape)
-    # A few scans say what the cohort is like, and opening all would hold too many files.
-    trained_on = suitability.describe([ShortScan.read(short) for short, _ in training[:15]])
+    trained_on = suitability.describe([ShortScan.read(short) for short, _ in training[:DESCRIBED_SCANS]])
     method.facts["trained_on"] = trained_on | {"scans": len(training), "simulated": simulated}
 
     def training_data() -> TrainingData:
         for short, _ in (*training, *validation):
             with about(short):
                 method.check(ShortScan.read(short))
-        batches = Batches(method, training, patches, fixed)
+        batches = Batches(method, training, patches, fixed_patch)
         if not settings.start:
             method.calibrate(batches(np.random.default_rng(0)))
-        held_out = Batches(method, validation, 1 if fixed else VALIDATION_PATCHES, fixed)
+        held_out = Batches(method, validation, 1 if fixed_patch else VALIDATION_PATCHES, fixed_patch)
         return TrainingData(batches, batches.steps, held_out if validation else None)
 
     train_and_save(method, training_data, people, checkpoint, out)

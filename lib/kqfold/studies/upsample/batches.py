@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kqfold.methods.upsample.estimator import Estimator
-from kqfold.methods.upsample.learned import Experience, LearnedUpsampler
+from kqfold.methods.upsample.learned import LearnedUpsampler, TrainingConditions
 from kqfold.methods.upsample.patches import Layout, Normalisation
 from kqfold.sphere.spread import spread_subset
 from kqfold.studies.upsample.dataset import StoredScan
 from kqfold.studies.upsample.protocol import TrainingProtocol, find_shell, target_shells
 
-POOL = 0.8  # the share of a shell that a subset is chosen from; with all of it there would be few different subsets
-CUT_AXIS = 0.2  # the share of examples whose slices are treated as lying far apart
-COARSE = 0.3  # the share that take every second voxel, as if the anatomy were finer
+POOL_SHARE = 0.8  # of a shell, from which a subset is chosen; all of it would give few different subsets
+DISCONNECTED_SHARE = 0.2  # of examples, whose slices along one axis are treated as lying far apart
+STRIDED_SHARE = 0.3  # of examples, which take every second voxel, as if the anatomy were finer
 
 
-def experience_of(scans: Sequence[StoredScan], protocol: TrainingProtocol) -> Experience:
+def training_conditions(scans: Sequence[StoredScan], protocol: TrainingProtocol) -> TrainingConditions:
     """What a model that is trained on these scans will have seen, and how it scales intensities."""
     pairs: set[tuple[float, float]] = set()
     levels: dict[float, list[float]] = {}
@@ -32,7 +32,7 @@ def experience_of(scans: Sequence[StoredScan], protocol: TrainingProtocol) -> Ex
         for shell, scale in zip(shells[1:], scales[1:], strict=True):
             levels.setdefault(shell, []).append(scale / scales[source])
     sizes = [float(np.cbrt(scan.grid.voxel_size.prod())) for scan in scans]
-    return Experience(
+    return TrainingConditions(
         shell_pairs=tuple(sorted(pairs)),
         directions=protocol.train_directions,
         patch=protocol.patch,
@@ -45,13 +45,14 @@ def experience_of(scans: Sequence[StoredScan], protocol: TrainingProtocol) -> Ex
 
 @dataclass(frozen=True)
 class SignalBatches:
-    """SignalBatches for one method from some scans."""
+    """Batches for a method that predicts the signal. Each example has its own patch, input directions and targets."""
 
     method: LearnedUpsampler
     scans: Sequence[StoredScan]
     protocol: TrainingProtocol
 
     def batches(self, random: np.random.Generator, steps: int) -> Iterator[dict[str, np.ndarray]]:
+        """`steps` batches of the method's `arrays`, with `truth` (B, T, X, Y, Z) in the scan's unit of intensity."""
         # The examples of a batch must have one shape, whichever scans they come from.
         shape = self.method.window(np.min([scan.extent for scan in self.scans], axis=0), self.protocol.patch)
         for _ in range(steps):
@@ -64,18 +65,20 @@ class SignalBatches:
         table, protocol = scan.gradients, self.protocol
         source = find_shell(table, random.choice(protocol.input_shells), count)
         pool = random.permutation(np.flatnonzero(table.shell == source))
-        pool = pool[: max(count, round(POOL * len(pool)))]
+        pool = pool[: max(count, round(POOL_SHARE * len(pool)))]
         inputs = pool[spread_subset(table.directions[pool], count)]
         measured = np.r_[random.choice(np.flatnonzero(table.b0)), inputs]
         target = random.choice(target_shells(table, source, protocol.modes[random.integers(len(protocol.modes))]))
         unused = np.setdiff1d(np.flatnonzero(table.shell == target), inputs)
         targets = random.choice(unused, self.method.example_targets, replace=len(unused) < self.method.example_targets)
 
-        connected = scan.connected & (np.arange(3) != random.integers(3) if random.random() < CUT_AXIS else True)
+        connected = scan.connected & (
+            np.arange(3) != random.integers(3) if random.random() < DISCONNECTED_SHARE else True
+        )
         layout = Layout(scan.array("rows"), connected)
-        strides = np.where(2 * shape <= layout.rows.shape, 1 + (random.random() < COARSE), 1)
+        strides = np.where(2 * shape <= layout.rows.shape, 1 + (random.random() < STRIDED_SHARE), 1)
         box = scan.random_box(random, shape, strides)
-        scale = self.method.experience.normalisation.scale(scan.array("sample")[:, inputs])
+        scale = self.method.conditions.normalisation.scale(scan.array("sample")[:, inputs])
         volumes = layout.cut(scan.array("signal"), box, measured) / scale
         structural = scan.array("structural") if self.method.structural else None
         patch = layout.patch(volumes, box, table.select(measured), table.select(targets), structural)
@@ -95,6 +98,7 @@ class EstimatorBatches:
     scans: Sequence[StoredScan]
 
     def batches(self, random: np.random.Generator, steps: int) -> Iterator[dict[str, np.ndarray]]:
+        """`steps` batches of `features` and `truth` (B, X, Y, Z, C), and the loss's `weight` (B, X, Y, Z)."""
         shape = np.min([scan.extent for scan in self.scans], axis=0).clip(max=self.method.sides[self.method.size])
         for _ in range(steps):
             examples = [self._example(random, shape) for _ in range(self.method.recipe.batch)]

@@ -23,9 +23,13 @@ EXTRA_ARRAYS = ("structural", "features", "fitted")
 def write_stored(
     folder: Path, scan: Scan, denoised: np.ndarray | None = None, masks: Mapping[int, np.ndarray] | None = None
 ) -> None:
-    """`denoised` (V, N), if given, is what predictions are held to. Inputs are always the scan's own.
+    """Save a full scan for `StoredScan`.
 
-    `masks` (X, Y, Z) are those of the short scans at each b-value, where they are not all the scan's own.
+    Args:
+        folder: Where to write.
+        scan: The full scan, which gives every method's inputs.
+        denoised: (V, N), the ground truth, if that is not the scan's own signal.
+        masks: (X, Y, Z), those of the short scans by b-value, if they are not the scan's own mask.
     """
     layout = Layout.of(scan.mask, scan.grid.voxel_size)
     corner = [part.start for part in bounds(scan.mask)]
@@ -52,7 +56,7 @@ def write_stored(
 
 @dataclass(frozen=True, eq=False)
 class StoredScan:
-    """Only the gradient table is held, so memory does not grow with the cohort."""
+    """A full scan in memory-mapped files. Only its gradient table is held, so memory does not grow with the cohort."""
 
     folder: Path
     gradients: Gradients
@@ -63,6 +67,7 @@ class StoredScan:
 
     @classmethod
     def read(cls, folder: Path, extra: Path | None = None) -> "StoredScan":
+        """Open what `write_stored` wrote in `folder`."""
         facts = read_json(Path(folder) / "scan.json")
         table = Gradients.of(facts["bvals"], facts["directions"])
         return cls(
@@ -71,10 +76,12 @@ class StoredScan:
 
     @cached_property
     def extent(self) -> tuple[int, ...]:
+        """The shape (X, Y, Z) of the mask's bounding box."""
         return self.array("rows").shape
 
     @property
     def grid(self) -> Grid:
+        """The voxel grid of that box."""
         return Grid.of(self.extent, self.affine)
 
     def scan(self, structural: bool = False) -> Scan:

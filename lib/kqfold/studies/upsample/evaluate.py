@@ -18,7 +18,7 @@ from kqfold.studies.upsample.protocol import DirectionSubset, Scoring
 from kqfold.studies.upsample.scores import Scorer, middle_slices
 
 SCORES, PICTURES = "scores.json", "pictures.npz"
-SAMPLE, SAMPLE_VOXELS = "thousand voxels", 1000
+SAMPLE, SAMPLE_VOXELS = "thousand voxels", 1000  # what prediction is timed by
 
 
 def evaluate_upsampler(
@@ -49,17 +49,19 @@ def evaluate_upsampler(
         # The method is given these volumes, their mask, and any T1 and T2 images that it reads.
         short, targets = scan.select(measured).within(masks[sampling.shell]), table.select(wanted)
         notes += method.check(short, targets)
-        watch, made = Stopwatch(), None
+        watch, predicted = Stopwatch(), None
         if method.gives != "nothing":
-            made = method.estimate(short, scorer.region) if estimates else method.predict(short, targets, scorer.region)
-        spent = {"prediction_seconds": watch.read()[0]}
-        if made is not None:
-            spent |= watch.per_sample(len(made) / SAMPLE_VOXELS)
+            predicted = (
+                method.estimate(short, scorer.region) if estimates else method.predict(short, targets, scorer.region)
+            )
+        times = {"prediction_seconds": watch.read()[0]}
+        if predicted is not None:
+            times |= watch.per_sample(len(predicted) / SAMPLE_VOXELS)
             if estimates:
-                scores[sampling.name] = scorer.estimate_scores(method.gives, made) | spent
+                scores[sampling.name] = scorer.estimate_scores(method.gives, predicted) | times
                 continue
-            pictures[sampling.name] = _picture(scorer, made, wanted, targets)
-        scores[sampling.name] = scorer.scores(measured, wanted, short.within(scorer.region).signal, made) | spent
+            pictures[sampling.name] = _picture(scorer, predicted, wanted, targets)
+        scores[sampling.name] = scorer.scores(measured, wanted, short.within(scorer.region).signal, predicted) | times
     with atomic_folder(out) as scratch:
         np.savez_compressed(scratch / PICTURES, **pictures)
         write_sidecar(scratch / SCORES, [model, stored], scoring, Scores=scores, Notes=list(dict.fromkeys(notes)))
@@ -68,8 +70,8 @@ def evaluate_upsampler(
 def _picture(scorer: Scorer, predicted: np.ndarray, wanted: np.ndarray, targets: Gradients) -> np.ndarray:
     """(3, X, Y) of the middle slice, in per cent of the mean b=0: a left-out volume, its prediction, the mean error."""
     shown = middle_slices(scorer.region, 1)
-    truth, guess = scorer.truth[shown[scorer.region]][:, wanted], predicted[shown[scorer.region]]
+    truth, estimate = scorer.truth[shown[scorer.region]][:, wanted], predicted[shown[scorer.region]]
     volume = targets.shell.argmax()
     picture = np.zeros((3, *shown.shape[:2]), np.float32)
-    picture[:, shown.any(axis=2)] = truth[:, volume], guess[:, volume], np.abs(guess - truth).mean(axis=1)
+    picture[:, shown.any(axis=2)] = truth[:, volume], estimate[:, volume], np.abs(estimate - truth).mean(axis=1)
     return 100 * picture / scorer.truth[:, scorer.table.b0].mean()

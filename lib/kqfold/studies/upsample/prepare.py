@@ -20,12 +20,16 @@ from kqfold.physics.noddi import fit_noddi
 from kqfold.preprocess.cohort_scan import MASK, CohortScan
 from kqfold.sphere import sh
 from kqfold.studies.upsample.dataset import StoredScan, write_stored
-from kqfold.studies.upsample.protocol import DirectionSubset, find_shell
+from kqfold.studies.upsample.protocol import MIN_DIRECTIONS, DirectionSubset, find_shell
 from kqfold.studies.upsample.scores import full_responses
 
 
 def store_scan(scan: CohortScan, shells: Sequence[int], directions: int, patch2self: bool, out: Path) -> None:
-    """Each of `shells` must have more than `directions` volumes."""
+    """Write a full scan as a `StoredScan` into `out`.
+
+    Each of the input `shells` (s/mm^2) must have more than `directions` volumes. With `patch2self`, the ground truth is
+    denoised.
+    """
     files, reading = scan.corrected()
     grid, table = read_header(files, reading)
     with about(scan.files.dwi):
@@ -33,8 +37,8 @@ def store_scan(scan: CohortScan, shells: Sequence[int], directions: int, patch2s
             find_shell(table, b, directions)
     masks = {}
     if not scan.files.mask:
-        # The survey's mask has seen the volumes to be predicted. Every short scan of a shell holds its shortest.
-        shortest = {b: DirectionSubset("single-shell", b, 6).split(table)[0] for b in shells}
+        # Quality control's mask has seen the volumes to be predicted. Every short scan of a shell holds its shortest.
+        shortest = {b: DirectionSubset("single-shell", b, MIN_DIRECTIONS).split(table)[0] for b in shells}
         needed = np.concatenate([*shortest.values()])
         kept = {index: image for index, image in enumerate(read_volumes(files, reading)) if index in needed}
         for b, measured in shortest.items():
@@ -43,10 +47,10 @@ def store_scan(scan: CohortScan, shells: Sequence[int], directions: int, patch2s
         files = files.model_copy(update={"mask": out / MASK})
         write_image(out / MASK, np.any([*masks.values()], axis=0), grid)
     full = read_scan(files, reading, check_axes=False)
-    write_stored(out, full, denoised(full) if patch2self else None, masks)
+    write_stored(out, full, patch2self_denoised(full) if patch2self else None, masks)
 
 
-def denoised(scan: Scan) -> np.ndarray:
+def patch2self_denoised(scan: Scan) -> np.ndarray:
     """(V, N) by DIPY's Patch2Self (Fadnavis et al. 2020), which regresses each volume on the others."""
     from dipy.denoise.patch2self import patch2self
 
@@ -62,7 +66,11 @@ def denoised(scan: Scan) -> np.ndarray:
 def store_extra(
     stored: Path, kind: Extra, structural: StructuralFiles | None, samplings: Sequence[DirectionSubset], out: Path
 ) -> None:
-    """Write `structural` (V, 2); or `features` (samplings, V, C) of the short scans and the full one's `fitted`."""
+    """Store what only some methods need of a scan. It lies apart, so that adding such a method retrains no other.
+
+    For the `kind` structural that is `structural` (V, 2), the T1 and T2 images. For FODs or NODDI it is `features`
+    (samplings, V, C) of the short scans, and `fitted` (V, C), the fit to the full scan.
+    """
     source = StoredScan.read(stored)
     scan = source.scan()
     if structural:

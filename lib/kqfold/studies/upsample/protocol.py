@@ -13,7 +13,8 @@ from kqfold.settings import Settings
 from kqfold.sphere.spread import spread_subset
 
 Mode = Literal["single-shell", "multi-shell"]
-Count = Annotated[int, Field(ge=6)]
+MIN_DIRECTIONS = 6  # the fewest that determine a diffusion tensor
+Count = Annotated[int, Field(ge=MIN_DIRECTIONS)]
 
 
 def find_shell(table: Gradients, b: float, directions: int) -> int:
@@ -42,6 +43,7 @@ class DirectionSubset:
 
     @property
     def name(self) -> str:
+        """Its condition in metrics.tsv, such as `single-shell-10b1000`."""
         return f"{self.mode}-{self.directions}b{self.shell}"
 
     def split(self, table: Gradients) -> tuple[np.ndarray, np.ndarray]:

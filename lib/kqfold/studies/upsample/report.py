@@ -14,7 +14,7 @@ from kqfold.studies.upsample.protocol import DirectionSubset
 CHANNELS = 6  # of a kernel that are drawn
 
 
-def images(pictures: Mapping[str, Path], samplings: Sequence[DirectionSubset]) -> Markup | None:
+def prediction_figure(pictures: Mapping[str, Path], samplings: Sequence[DirectionSubset]) -> Markup | None:
     """For the shortest scan of each mode, a left-out volume and each method's prediction, over their error maps."""
     found = {label: arrays for label, path in pictures.items() if (arrays := dict(np.load(path)))}
     shortest: dict[str, DirectionSubset] = {}
@@ -43,7 +43,7 @@ def images(pictures: Mapping[str, Path], samplings: Sequence[DirectionSubset]) -
     return image(figure, "A left-out volume, its predictions and their errors")
 
 
-def kernels(models: Mapping[str, Path]) -> dict[str, Markup]:
+def kernel_figures(models: Mapping[str, Path]) -> dict[str, Markup]:
     """Each PCCNN's angular kernel on the hemisphere about the target: a row for each pair of shells it knows."""
     if not models:
         return {}
@@ -54,7 +54,7 @@ def kernels(models: Mapping[str, Path]) -> dict[str, Markup]:
     for label, folder in models.items():
         if not isinstance(method := Upsampler.load(folder), PCCNN):
             continue
-        pairs = method.experience.shell_pairs[:3]
+        pairs = method.conditions.shell_pairs[:3]
         weights = np.stack([method.kernel((edges[1:] + edges[:-1]) / 2, *pair) for pair in pairs])  # (pair, angle, C)
         chosen = np.sort(np.argsort(-weights.std(axis=1).mean(axis=0))[:CHANNELS])
         limit = np.abs(weights[..., chosen]).max()

@@ -1,4 +1,4 @@
-"""The poster's scores of a short scan that a method has completed, or of what it has made of one."""
+"""The PCCNN poster's scores of a short scan that a method has completed, or of what it has made of one."""
 
 import numpy as np
 
@@ -23,12 +23,12 @@ def middle_slices(mask: np.ndarray, count: int | None) -> np.ndarray:
 
 
 def full_responses(full: Scan) -> Responses:
-    """With grey matter's even for one shell, which SS3T-CSD needs."""
+    """A full scan's responses, with grey matter's even for one shell, which SS3T-CSD needs."""
     return Responses(full.gradients.shells, *fit_responses(full))
 
 
 class Scorer:
-    """Holds a full scan. Its responses serve every fit, so that only the signal differs between methods.
+    """Scores predictions against one full scan, whose responses serve every fit so that only the signal differs.
 
     Only voxels `within` a mask (X, Y, Z) are scored, if one is given.
     """

@@ -12,6 +12,8 @@ from kqfold.studies.upsample.protocol import Count, DirectionSubset, Scoring, Tr
 
 
 class UpsampleStudy(SplitStudy, TrainingProtocol):
+    """The config keys of a study with `task: upsample`. Each method trains once, and is scored on every short scan."""
+
     baselines = ("lowres", "sh")
     scores = {
         "signal_mae": Score("signal MAE, %", 2),
@@ -67,6 +69,7 @@ class UpsampleStudy(SplitStudy, TrainingProtocol):
 
     @property
     def samplings(self) -> list[DirectionSubset]:
+        """The short scans that are scored: one for each mode, input shell and number of directions."""
         return [
             DirectionSubset(*each) for each in dict.fromkeys(product(self.modes, self.input_shells, self.directions))
         ]

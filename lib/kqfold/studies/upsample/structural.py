@@ -11,7 +11,8 @@ from kqfold.errors import InputError
 from kqfold.methods.upsample.patches import Normalisation
 from kqfold.tracts.volumes import Volume, move
 
-COVERED = 0.9  # the share of the brain that an image's field of view must hold
+MIN_IN_VIEW = 0.9  # the share of the brain that an image's field of view must hold
+MIN_POSITIVE = 0.5  # and the share where it must be above zero: skull stripping may blank some, but not most
 
 
 def read_structural(files: StructuralFiles, mask: np.ndarray, grid: Grid) -> np.ndarray:
@@ -27,7 +28,7 @@ def _resampled(path: Path, points: np.ndarray, spacing: float) -> np.ndarray:
     volume = Volume(np.nan_to_num(data, copy=False, posinf=0, neginf=0), grid.affine)
     inside = volume.contains(points)
     values = volume.antialiased(spacing).at(points) * inside
-    if inside.mean() < COVERED or (values > 0).mean() < 0.5:
+    if inside.mean() < MIN_IN_VIEW or (values > 0).mean() < MIN_POSITIVE:
         raise InputError(
             f"{path} covers {(values > 0).mean():.0%} of the diffusion scan's brain. "
             "Give this subject's image, registered to the diffusion scan."

@@ -30,7 +30,11 @@ def summarise_upsample(
     metrics: Path,
     section: Path,
 ) -> None:
-    """`simulated` and `results` are by cohort. Rows of the `also_test` cohorts have the cohort in their condition."""
+    """Gather every method's scores into the study's metrics.tsv, and render its section of the report.
+
+    `simulated` and `results` are by cohort, and `models` by run. `sizes` counts the scans in train, validation and
+    test. Rows of the `also_test` cohorts have the cohort in their condition.
+    """
     comparison = Comparison(study, models)
     labels = comparison.labels
     rows: list[dict[str, Any]] = []
@@ -61,7 +65,7 @@ def summarise_upsample(
                 "scans": len(scans),
                 "tables": tables,
                 "shown": scans[0],
-                "images": figures.images(pictures, study.samplings),
+                "images": figures.prediction_figure(pictures, study.samplings),
                 "notes": sorted(notes),
             }
         )
@@ -73,7 +77,7 @@ def summarise_upsample(
         "simulated": simulated[study.cohort],
         "warning": DENOISED if denoised else None,
         "curves": comparison.curves(),
-        "kernels": figures.kernels(trained),
+        "kernels": figures.kernel_figures(trained),
     }
     write_text(section, render("upsample/report.html", name=name, study=study, sizes=sizes, cohorts=cohorts, **values))
 

@@ -13,7 +13,7 @@ from kqfold.sphere.spread import spread_directions
 DIRECTIONS = 90  # a shell of HCP's
 MAX_DIRECTIONS = 500  # on a shell of the default scheme
 MAX_TARGETS = 2000  # in a table
-_SAME_AXIS = np.cos(np.radians(0.5))
+_SAME_AXIS = np.cos(np.radians(0.5))  # tables round their vectors, so nearer directions count as one
 
 
 class Targets(Settings):
@@ -32,6 +32,7 @@ class Targets(Settings):
         return self
 
     def paths(self) -> list[Path]:
+        """The files of the table, if one is given."""
         return [path for path in (self.to_bval, self.to_bvec) if path]
 
 
@@ -57,4 +58,5 @@ def unmeasured(wanted: Gradients, measured: Gradients) -> np.ndarray:
 
 
 def joined(first: Gradients, second: Gradients) -> Gradients:
+    """The volumes of one table, then those of another."""
     return Gradients.of(np.r_[first.bvals, second.bvals], np.r_[first.directions, second.directions])
