@@ -1,6 +1,7 @@
 """Atomic writes: an output appears only when it is complete."""
 
 import errno
+import hashlib
 import os
 import shutil
 import tempfile
@@ -80,6 +81,12 @@ def atomic_path(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_folder(path.parent) as scratch:
         yield scratch / path.name
+
+
+def sha256_of(path: Path) -> str:
+    """The digest of a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -4,7 +4,6 @@ A hidden record lists each result there, with the scan that it came from and a d
 is not in the record, or that has been edited since, is the user's.
 """
 
-import hashlib
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,7 +14,7 @@ from urllib.parse import unquote
 from pydantic import TypeAdapter
 
 from kqfold.errors import InputError
-from kqfold.files import atomic_folder, check_folder
+from kqfold.files import atomic_folder, check_folder, sha256_of
 from kqfold.provenance import read_json, write_json
 from kqfold.tables import some
 
@@ -71,7 +70,7 @@ class OutputFolder:
             self._check(names, results)
             for name in filter(self._is_input, names):
                 (scratch / name).unlink()
-            written = {file.name: _digest(file) for file in scratch.iterdir()}
+            written = {file.name: sha256_of(file) for file in scratch.iterdir()}
             replaced = results.pop(self.main, _Result(self.scan, {})).files
             kept = {name: digest for name, digest in replaced.items() if self._is_input(name)}
             for result in results.values():
@@ -112,7 +111,7 @@ class OutputFolder:
             return _by_sidecars(self.path)
         held = {file.name for file in self.path.iterdir() if file.is_file()}  # so a record can name nothing outside
         listed = {name for result in results.values() for name in result.files}
-        digests = {name: _digest(self.path / name) for name in listed & held}
+        digests = {name: sha256_of(self.path / name) for name in listed & held}
         return {
             main: _Result(result.scan, dict(result.files.items() & digests.items())) for main, result in results.items()
         }
@@ -130,7 +129,9 @@ def _by_sidecars(folder: Path) -> dict[str, _Result]:
             given = [MASK] if any(_may_be(source, folder / MASK) for source in sources) else []
             written = (folder / sidecar).stat().st_mtime
             files = [folder / name for name in (sidecar, *names) if name not in given and (folder / name).is_file()]
-            own = {file.name: _digest(file) for file in files if _EARLIEST <= file.stat().st_mtime - written <= _LATEST}
+            own = {
+                file.name: sha256_of(file) for file in files if _EARLIEST <= file.stat().st_mtime - written <= _LATEST
+            }
             results.setdefault(names[0], _Result(sources[0].resolve(), {})).files.update(own)
     return results
 
@@ -140,8 +141,3 @@ def _may_be(source: Path, file: Path) -> bool:
     if source.exists():
         return source.resolve() == file.resolve()
     return source.name == file.name and source.parent.name in ("", file.parent.resolve().name)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

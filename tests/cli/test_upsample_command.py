@@ -6,7 +6,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from kqfold.cli.upsample import upsample
+from kqfold.cli.commands import upsample
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.registry import MethodSettings

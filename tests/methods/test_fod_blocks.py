@@ -29,7 +29,7 @@ from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.sphere import healpix, sh
 from kqfold.stages.reconstruct import reconstruct
 from kqfold.studies.fod.dataset import Slab, Target
-from kqfold.studies.fod.prepare import reference, shorten
+from kqfold.studies.fod.prepare import fit_reference, undersample
 from kqfold.studies.fod.train import train_fod
 from kqfold.training.loop import fit
 
@@ -65,8 +65,8 @@ def examples(tmp_path_factory):
     examples = [(folder / f"short{number}", folder / f"target{number}") for number in range(2)]
     for slab, (short, target) in zip(slabs, examples, strict=True):
         slab.write(folder / "slab")
-        reference(folder / "slab", folder / "responses", "builtin", False, target, folder / "reference.nii.gz")
-        shorten(slab, Scheme(volumes={1000: 6, 2500: 8}), responses).write(short)
+        fit_reference(folder / "slab", folder / "responses", "builtin", False, target, folder / "reference.nii.gz")
+        undersample(slab, Scheme(volumes={1000: 6, 2500: 8}), responses).write(short)
     return examples
 
 
@@ -168,9 +168,9 @@ def test_the_spherical_unet_turns_with_its_input(unet, seed):
 def test_no_unmeasured_sample_reaches_the_network(name, short):
     slab, scheme = replace(make_slab(0), mask_is_given=False), Scheme(rate=0.2)
     slab = replace(slab, dense=slab.dense.astype(float))
-    first, noise = shorten(slab, scheme, None), np.random.default_rng(0).normal(0, 500, slab.dense.shape)
+    first, noise = undersample(slab, scheme, None), np.random.default_rng(0).normal(0, 500, slab.dense.shape)
     unmeasured = noise - first.sampling.adjoint(first.sampling.forward(noise))
-    second = shorten(replace(slab, dense=slab.dense + unmeasured, mask=~slab.mask), scheme, None)
+    second = undersample(replace(slab, dense=slab.dense + unmeasured, mask=~slab.mask), scheme, None)
     one, other = (build(name, short).inputs(each, slab.patch)["block"] for each in (first, second))
     assert one.std() > 0.01
     np.testing.assert_allclose(other, one, atol=1e-3)

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kqfold.studies.ranking import convergence, rank_ranges
+from kqfold.studies.comparison import rank_ranges
+from kqfold.studies.runs import convergence
 
 EPOCHS = np.arange(30)
 SETTLED, FALLING = 1 + np.exp(-EPOCHS / 3), 2 - EPOCHS / 40

@@ -6,7 +6,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from kqfold.cli.tracts import tracts
+from kqfold.cli.commands import tracts
 from kqfold.data.files import Reading
 from kqfold.data.write import write_scan
 from kqfold.errors import InputError

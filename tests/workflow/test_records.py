@@ -66,7 +66,7 @@ def test_a_job_is_out_of_date_by_contents_and_not_by_dates(monkeypatch, change, 
 def test_a_file_is_read_once_unless_it_may_still_be_changing(monkeypatch, tick, reads):
     read = []
     monkeypatch.setattr(contents, "TICK_NANOSECONDS", tick)
-    monkeypatch.setattr(contents, "_read", lambda path: read.append(path) or "digest")
+    monkeypatch.setattr(contents, "sha256_of", lambda path: read.append(path) or "digest")
     write("a.nii", "1")
     for _ in range(2):
         contents._remembered.cache_clear()  # as in a new run

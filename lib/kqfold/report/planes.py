@@ -46,10 +46,12 @@ class Planes:
 
     @property
     def aspect(self) -> float:
+        """The picture's width over its height."""
         return float(self._pixels.shape[1] / self._pixels.shape[0])
 
     @property
     def caption(self) -> str:
+        """Which planes are shown, and which way round."""
         return ", ".join(NAMES[axis] for axis in self.axes).capitalize() + "; the subject's left is on the left."
 
     def show(self, axes: "Axes", values: np.ndarray, title: str, limits: tuple[float, float] | None = None) -> None:

@@ -10,7 +10,6 @@ from markupsafe import Markup
 
 from kqfold.report.page import image, render
 from kqfold.studies.curves import CAPTION, draw_curves
-from kqfold.studies.ranking import rank_ranges
 from kqfold.studies.runs import Run, read_runs
 from kqfold.studies.scores import POOLED, Score, metric_rows
 from kqfold.studies.settings import Study
@@ -78,6 +77,17 @@ class Comparison:
         figures = published.figures.get(condition, {}) if published else {}
         quoted = {self.study.scores[metric].heading: by_method for metric, by_method in figures.items()}
         return render("comparison.html", table=table, quoted=quoted, source=published and published.source)
+
+
+def rank_ranges(scores: Mapping[str, Sequence[float]], higher_is_better: bool) -> dict[str, tuple[int, int]]:
+    """Each method's best and worst possible rank, from its score with each seed.
+
+    One is ahead of another only if their means lie further apart than the seeds of either do.
+    """
+    means = np.array([np.mean(values) for values in scores.values()]) * (1 if higher_is_better else -1)
+    spreads = np.array([np.ptp(values) for values in scores.values()])
+    ahead = means[:, None] - means > np.maximum(spreads[:, None], spreads)
+    return {name: (1 + int(ahead[:, at].sum()), len(scores) - int(ahead[at].sum())) for at, name in enumerate(scores)}
 
 
 def _values(rows: Iterable[Mapping[str, Any]], condition: str) -> Values:

@@ -1,13 +1,40 @@
 """What a study's model folders say of its methods: their sizes, their costs and how their training went."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
+
+import numpy as np
 
 from kqfold.methods.registry import split_run
-from kqfold.studies.ranking import Convergence, History, convergence
 from kqfold.training.model import read_description
+
+Convergence = Literal["converged", "too few epochs", "did not learn", "not converged"]
+History = Sequence[Mapping[str, Any]]
+
+MIN_EPOCHS = 6  # the curve is judged in sixths
+TOLERANCE = 0.02  # a relative change of the loss that is too small to matter
+
+
+def convergence(history: History, warm: bool = False) -> Convergence:
+    """Whether the loss had stopped falling by the last third of the epochs.
+
+    `warm` says that training began from trained weights, which may have had nothing left to learn.
+    """
+    if len(history) < MIN_EPOCHS:
+        return "too few epochs"
+    sixths = np.array_split([epoch["training"] for epoch in history], 6)
+    first, earlier, last = history[0]["training"], sixths[3].mean(), sixths[5].mean()
+    if not warm and first - last < TOLERANCE * abs(first):
+        return "did not learn"
+    if history[0]["validation"] is None:
+        # The last weights are kept. A training loss can tend to zero, so it is judged against where it began.
+        change, scale = abs(earlier - last), first
+    else:
+        losses = [epoch["validation"] for epoch in history]
+        change, scale = min(losses[: len(losses) - len(losses) // 3]) - min(losses), min(losses)
+    return "converged" if change <= TOLERANCE * abs(scale) else "not converged"
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from kqfold.errors import InputError
 from kqfold.tables import read_text
 
 # Once every alias is written out. The longest config in use, a list of all HCP's subjects, has about 1,100 values.
-MOST_VALUES = 100_000
-DEEPEST = 32  # levels; the deepest setting lies at 7
+MAX_VALUES = 100_000
+MAX_DEPTH = 32  # levels; the deepest setting lies at 7
 
 
 class _TooLarge(Exception):
@@ -33,10 +33,10 @@ class _Loader(yaml.SafeLoader):
     def construct_document(self, node: yaml.Node) -> Any:
         """Aliases make a small file stand for a huge or endless one, so the levels are counted before any is built."""
         level, count = [node], 0
-        for _ in range(DEEPEST):
+        for _ in range(MAX_DEPTH):
             branches = [each for each in level if isinstance(each, yaml.CollectionNode)]
             count += sum(len(branch.value) for branch in branches)
-            if count > MOST_VALUES:
+            if count > MAX_VALUES:
                 break
             if not (level := [child for branch in branches for child in _children(branch)]):
                 return super().construct_document(node)
@@ -91,7 +91,7 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
         raise InputError(f"{path} is not valid YAML: {error}") from None
     except (_TooLarge, RecursionError):
         raise InputError(
-            f"{path} is over the limit of {MOST_VALUES:,} values or {DEEPEST} levels, with its aliases written out. "
+            f"{path} is over the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels, with its aliases written out. "
             "Look for an alias (*name) inside its own anchor (&name), or for anchors that repeat each other."
         ) from None
     if not isinstance(content, dict):

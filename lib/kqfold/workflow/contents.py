@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from kqfold.files import sha256_of
 from kqfold.provenance import read_json, write_json
 from kqfold.workflow.folders import RECORDS, RESULTS, is_result
 
@@ -44,7 +45,7 @@ def file_digest(path: Path) -> str | None:
         # `mv` changes the inode behind a name, and no program can set the change time back.
         stamp = status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns
         is_settled = time.time_ns() - status.st_ctime_ns > TICK_NANOSECONDS
-        return _remembered(path.absolute(), path, stamp) if is_settled else _read(path)
+        return _remembered(path.absolute(), path, stamp) if is_settled else sha256_of(path)
     except OSError:
         return None
 
@@ -57,12 +58,7 @@ def _remembered(path: Path, name: Path, stamp: tuple[int, ...]) -> str:
         known_stamp, digest = read_json(entry)
         if tuple(known_stamp) == stamp:
             return str(digest)
-    digest = _read(path)
+    digest = sha256_of(path)
     with suppress(OSError):  # a dry run of results that are not ours to write in
         write_json(entry, [stamp, digest])
     return digest
-
-
-def _read(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -17,7 +17,7 @@ from kqfold.provenance import read_json
 from kqfold.sphere import healpix, sh
 from kqfold.studies.fod.dataset import Slab, Target
 from kqfold.studies.fod.evaluate import evaluate_fod
-from kqfold.studies.fod.prepare import reference, shorten
+from kqfold.studies.fod.prepare import fit_reference, undersample
 from kqfold.studies.fod.region import Region, choose_slices, find_centre
 from kqfold.studies.fod.train import train_fod
 
@@ -41,16 +41,16 @@ def build(method, **settings):
 @pytest.mark.parametrize("masks", ["shared", "per-volume"])
 def test_no_unmeasured_sample_reaches_a_method(slab, masks):
     scheme, slab = Scheme(rate=0.2, masks=masks), replace(slab, dense=slab.dense.astype(float), mask_is_given=False)
-    short = shorten(slab, scheme, None)
+    short = undersample(slab, scheme, None)
     noise = np.random.default_rng(0).normal(0, 500, slab.dense.shape)
     unmeasured = noise - short.sampling.adjoint(short.sampling.forward(noise))
     assert unmeasured.std() > 400
     # The full scan's mask is made of unmeasured samples too.
-    changed = shorten(replace(slab, dense=slab.dense + unmeasured, mask=~slab.mask), scheme, None)
+    changed = undersample(replace(slab, dense=slab.dense + unmeasured, mask=~slab.mask), scheme, None)
     assert np.array_equal(changed.scan.mask, short.scan.mask)
     np.testing.assert_allclose(changed.images, short.images, atol=1e-6)
     np.testing.assert_allclose(changed.aliased, short.aliased, atol=1e-4)
-    measured = shorten(replace(slab, dense=slab.dense + (noise - unmeasured) / 10), scheme, None)
+    measured = undersample(replace(slab, dense=slab.dense + (noise - unmeasured) / 10), scheme, None)
     assert np.abs(measured.aliased - short.aliased).max() > 0.01
 
 
@@ -68,7 +68,7 @@ def test_paper_sizes(method, weights):
 
 
 def test_predictions_are_non_negative_and_have_no_seams(slab, monkeypatch):
-    short, method = shorten(slab, Scheme(rate=0.2), None), build("mvvs")
+    short, method = undersample(slab, Scheme(rate=0.2), None), build("mvvs")
     region = np.zeros_like(slab.mask)
     region[24:34, 22:34, 0] = True
     short = ShortScan(short.scan.within(region), short.sampling, short.responses)
@@ -87,8 +87,10 @@ def test_mvvs_learns_to_beat_csd_on_a_new_subject_and_refuses_other_shells(slab,
     examples = [(tmp_path / f"short{number}", tmp_path / f"target{number}") for number in range(2)]
     for one, (short, target) in zip((slab, make_slab(1)), examples, strict=True):
         one.write(tmp_path / "slab")
-        reference(tmp_path / "slab", tmp_path / "responses", "builtin", False, target, tmp_path / "reference.nii.gz")
-        shorten(one, Scheme(volumes={1000: 6, 2500: 8}), responses).write(short)
+        fit_reference(
+            tmp_path / "slab", tmp_path / "responses", "builtin", False, target, tmp_path / "reference.nii.gz"
+        )
+        undersample(one, Scheme(volumes={1000: 6, 2500: 8}), responses).write(short)
     assert Target.read(examples[0][1]).scored.any((0, 1)).tolist() == [True, False]
     settings = MethodSettings.model_validate(
         {"method": "mvvs", "epochs": 1, "learning_rate": 0.02, "options": {"channels": [2]}}
@@ -97,7 +99,7 @@ def test_mvvs_learns_to_beat_csd_on_a_new_subject_and_refuses_other_shells(slab,
     evaluate_fod(tmp_path / "model", *examples[1], "cpu", tmp_path / "estimate.nii.gz")
     assert np.divide(*read_json(tmp_path / "estimate.json")["Scores"]["bnmse"]) < 0.9
     with pytest.raises(InputError, match="trained on shells b=0, 1000, 2500"):
-        FodMethod.load(tmp_path / "model").check(shorten(slab, Scheme(volumes={1000: 20}), responses))
+        FodMethod.load(tmp_path / "model").check(undersample(slab, Scheme(volumes={1000: 20}), responses))
 
 
 def test_the_patch_is_found_in_the_centrum_semiovale_or_put_where_asked():

@@ -1,0 +1,185 @@
+"""Each command's options. A command imports its stage only when it runs, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from kqfold import threads as thread_limits
+from kqfold.cli.options import Device, Out, Threads, Trusted, say, scan_command
+from kqfold.data.files import Reading, ScanFiles
+from kqfold.errors import InputError
+from kqfold.methods.registry import DEFAULT_METHOD
+from kqfold.methods.trust import trust
+from kqfold.studies.upsample.targets import DIRECTIONS, MAX_DIRECTIONS, Targets
+from kqfold.tracts.settings import Atlas
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+AtlasFolder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="A folder of the 12 SMATT masks. Default: they are downloaded.")
+]
+Template = Annotated[
+    Path | None, typer.Option(metavar="FA", help="An FA template in FSL's MNI152 space. Default: FMRIB58, downloaded.")
+]
+ResponseFolder = Annotated[
+    Path | None, typer.Option(help="A folder of {wm,gm,csf}_response.txt. Default: estimated from the scan.")
+]
+
+
+@app.command()
+@scan_command
+def reconstruct(
+    files: ScanFiles,
+    reading: Reading,
+    out: Out,
+    model: Annotated[
+        str, typer.Option(metavar="DIR", help="A model folder from an fod study, or kqnet for the shipped weights.")
+    ] = DEFAULT_METHOD,
+    responses: ResponseFolder = None,
+    normalise: Annotated[
+        bool | None,
+        typer.Option(help="Divide out gain and bias field. Default: only with responses that are not the scan's own."),
+    ] = None,
+    device: Device = "cpu",
+    trusted: Trusted = None,
+) -> None:
+    """Fibre orientation distributions from a short scan, with a confidence map and a report. Needs no training."""
+    from kqfold.stages.reconstruct import reconstruct
+
+    trust(trusted or ())
+    say(reconstruct(files, out, reading, model, responses, device, normalise))
+    say([f"Wrote {out / 'wm_fod.nii.gz'} and {out / 'report.html'}"])
+
+
+@app.command()
+@scan_command
+def preprocess(
+    files: ScanFiles,
+    reading: Reading,
+    out: Out,
+    denoise: Annotated[bool, typer.Option(help="Denoise by MP-PCA first. It needs 12 volumes.")] = False,
+    gibbs: Annotated[bool, typer.Option(help="Remove Gibbs ringing. It needs full Fourier data.")] = False,
+) -> None:
+    """Check a raw scan, and write it corrected for motion, eddy currents, outliers and gain, for other tools."""
+    from kqfold.stages.preprocess import preprocess
+
+    say(preprocess(files, out, reading, ["denoise"] * denoise + ["gibbs"] * gibbs))
+    say([f"Wrote {out / 'dwi.nii.gz'} and {out / 'report.html'}"])
+
+
+@app.command()
+@scan_command
+def fod(
+    files: ScanFiles,
+    reading: Reading,
+    out: Out,
+    backend: Annotated[
+        Literal["builtin", "mrtrix"], typer.Option(help="Whose solver and responses to use.")
+    ] = "builtin",
+    responses: ResponseFolder = None,
+) -> None:
+    """Fibre orientation distributions by MSMT-CSD, in MRtrix3's basis and world axes."""
+    from kqfold.stages.fod import fod
+
+    say(fod(files, out, reading, backend, responses))
+    say([f"Wrote {out / 'wm_fod.nii.gz'}"])
+
+
+@app.command()
+@scan_command
+def upsample(
+    files: ScanFiles,
+    reading: Reading,
+    out: Out,
+    model: Annotated[
+        Path | None, typer.Option(help="A model folder from an upsample study. Default: kqnet, for measured shells.")
+    ] = None,
+    to_bval: Annotated[Path | None, typer.Option(help="FSL b-values of the volumes to predict.")] = None,
+    to_bvec: Annotated[Path | None, typer.Option(help="Their FSL vectors, in the axes of the scan's own.")] = None,
+    directions: Annotated[
+        int | None,
+        typer.Option(min=7, max=MAX_DIRECTIONS, help=f"Else fill each shell up to this many. Default: {DIRECTIONS}."),
+    ] = None,
+    t1w: Annotated[Path | None, typer.Option(help="A T1 image aligned with DWI, for a model that reads one.")] = None,
+    t2w: Annotated[Path | None, typer.Option(help="The T2 image that goes with it.")] = None,
+    device: Device = "cpu",
+    trusted: Trusted = None,
+) -> None:
+    """Predict the signal in more directions and shells. Measured volumes come first."""
+    if (to_bval is None) != (to_bvec is None) or (to_bval and directions):
+        raise InputError("Name the targets with both --to-bval and --to-bvec, or with --directions alone.")
+    if (t1w is None) != (t2w is None):
+        raise InputError("--t1w and --t2w go together. Give both or neither.")
+    from kqfold.data.structural import StructuralFiles
+    from kqfold.stages.upsample import upsample
+
+    targets = Targets(to_bval=to_bval, to_bvec=to_bvec, directions=directions)
+    structural = StructuralFiles(t1w=t1w, t2w=t2w) if t1w and t2w else None
+    trust(trusted or ())
+    say(upsample(files, out, model, targets, reading, device, structural))
+    say([f"Wrote {out / 'dwi.nii.gz'}"])
+
+
+@app.command()
+@scan_command
+def tracts(files: ScanFiles, reading: Reading, out: Out, atlas: AtlasFolder = None, template: Template = None) -> None:
+    """Tensors and ODFs along the 12 sensorimotor (SMATT) tracts."""
+    from kqfold.stages import tracts as stage
+
+    say(stage.tracts(files, reading, Atlas(folder=atlas, template=template), out))
+
+
+@app.command()
+@scan_command
+def classify(
+    files: ScanFiles,
+    reading: Reading,
+    out: Out,
+    model: Annotated[Path, typer.Option(metavar="DIR", help="A model folder from a classify study.")],
+    atlas: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder of the 12 SMATT masks. Default: the model's.")
+    ] = None,
+    template: Annotated[Path | None, typer.Option(metavar="FA", help="An FA template. Default: the model's.")] = None,
+    device: Device = "cpu",
+    trusted: Trusted = None,
+) -> None:
+    """Score a scan's tracts with a trained classifier. For research, not diagnosis."""
+    from kqfold.stages.classify import classify_scan
+
+    trust(trusted or ())
+    prediction = classify_scan(files, reading, model, out, atlas, template, device)
+    say(prediction["warnings"])
+    typer.echo(f"{prediction['predicted']} (score {prediction['score']:.2f}). {prediction['notice']}")
+
+
+@app.command()
+def curves(
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="A finished study: results/studies/<study>.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="The picture to write: .png, .svg or .pdf.")],
+) -> None:
+    """Draw the training curves of a study's networks, with whether each converged."""
+    from kqfold.stages.curves import write_curves
+
+    write_curves(study, out)
+
+
+@app.command()
+def check_device(
+    device: Annotated[str, typer.Argument(metavar="DEVICE", help="cuda, cuda:N or cpu.")] = "cuda",
+    size: Annotated[Literal["small", "paper"], typer.Option(help="Of the networks.")] = "small",
+    method: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Check only this network. May be repeated.")
+    ] = None,
+    patches: Annotated[
+        int | None,
+        typer.Option(min=0, help="In the timed epoch of the paper's MVVS + SphereConv. Default: 392, or 4 on a CPU."),
+    ] = None,
+    threads: Threads = None,
+) -> None:
+    """Check every network's loss, gradients and predictions on a device against the CPU's, and time its training."""
+    thread_limits.limit(threads)
+    from kqfold.stages.check_device import check_device
+
+    for line in check_device(device, size, method or (), patches):
+        typer.echo(line)
