@@ -3,12 +3,15 @@
 import shutil
 from functools import partial
 
+import typer
 from benchmarks.bench.rules import classifier, studies
 from benchmarks.bench.session import KQFOLD, Result, Session
 
+from kqfold.cli.commands import app
 from kqfold.data.read import read_header
 
-SCAN_COMMANDS = ("fod", "reconstruct", "preprocess", "upsample", "tracts", "classify")
+_COMMANDS = typer.main.get_command(app).commands
+SCAN_COMMANDS = [name for name, command in _COMMANDS.items() if any(each.name == "dwi" for each in command.params)]
 # These read no scan, and run in the folder of the `studies` part.
 OTHER_COMMANDS = (
     ("--help",),

@@ -127,11 +127,9 @@ def _by_sidecars(folder: Path) -> dict[str, _Result]:
                 continue
             sources = [Path(unquote(re.sub("^bids:.*?:", "", source))) for source in content["Sources"]]
             given = [MASK] if any(_may_be(source, folder / MASK) for source in sources) else []
-            written = (folder / sidecar).stat().st_mtime
+            at = (folder / sidecar).stat().st_mtime
             files = [folder / name for name in (sidecar, *names) if name not in given and (folder / name).is_file()]
-            own = {
-                file.name: sha256_of(file) for file in files if _EARLIEST <= file.stat().st_mtime - written <= _LATEST
-            }
+            own = {each.name: sha256_of(each) for each in files if _EARLIEST <= each.stat().st_mtime - at <= _LATEST}
             results.setdefault(names[0], _Result(sources[0].resolve(), {})).files.update(own)
     return results
 

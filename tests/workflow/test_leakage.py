@@ -4,7 +4,7 @@ import pytest
 
 from kqfold.config import validate
 from kqfold.errors import InputError
-from kqfold.studies.people import record
+from kqfold.studies.people import subjects_to_record
 from kqfold.training.model import write_model
 from kqfold.workflow.leakage import check_starts, training_people
 from kqfold.workflow.plan import Plan
@@ -28,10 +28,12 @@ def plan(cohorts=COHORTS, **studies):
 
 
 def test_a_start_that_has_seen_a_test_subject_is_refused_even_through_another_model():
-    write_model(Path("first"), {"facts": {"seen_people": record(training_people(plan(s=study()), "s"), None)}}, {})
+    write_model(
+        Path("first"), {"facts": {"seen_people": subjects_to_record(training_people(plan(s=study()), "s"), None)}}, {}
+    )
     assert "subject" not in Path("first/model.json").read_text()
     tuned = training_people(plan(s=study("first", cohort="b")), "s")
-    write_model(Path("second"), {"facts": {"seen_people": record(tuned, Path("first"))}}, {})
+    write_model(Path("second"), {"facts": {"seen_people": subjects_to_record(tuned, Path("first"))}}, {})
     for start in ("first", "second"):
         plan(s=study(start))  # the same split tests the same unseen people
         plan({"a": COHORTS["a"] | {"seed": 1}}, s=study(start, split={"test": 5}))  # the same IDs, of other people

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from kqfold.layers.products import kernel
-from kqfold.manifolds.compiled import is_compiled, split_among_threads
+from kqfold.manifolds.compiled import in_threads, is_compiled
 
 GROUP = 4  # neighbours added in one pass over a row
 
@@ -75,12 +75,10 @@ class _Recurrence(torch.autograd.Function):
         given, plane = signal.detach().contiguous().numpy(), signal.shape[-2:]
         if signal.ndim == 3:
             out = signal.new_empty(len(signal), terms, *plane)
-            split_among_threads(len(out), lambda run: _expand(laplacian, given[run], out[run].numpy()))
+            in_threads(len(out), lambda at: _expand(laplacian, given[at], out[at].numpy()))
         else:
             out = signal.new_empty(len(signal), *plane)
-            split_among_threads(
-                len(out), lambda run: _contract(laplacian, given[run], out[run].numpy(), np.empty_like(given[0]))
-            )
+            in_threads(len(out), lambda at: _contract(laplacian, given[at], out[at].numpy(), np.empty_like(given[0])))
         return out
 
     @staticmethod

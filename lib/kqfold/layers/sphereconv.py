@@ -60,9 +60,7 @@ class SphereUNet(nn.Module):
         graphs = {nside: graph(nside) for nside in (8, 4, 2, 1)}
         inputs = (in_channels, first, second, third, bottom + third, fifth + second, sixth + first)
         layers = zip(inputs, (*widths, 1), (8, 4, 2, 1, 2, 4, 8), strict=True)
-        self.convolutions = nn.ModuleList(
-            SphereConv(width_in, width_out, graphs[nside]) for width_in, width_out, nside in layers
-        )
+        self.convolutions = nn.ModuleList(SphereConv(c_in, c_out, graphs[nside]) for c_in, c_out, nside in layers)
         self.norms = nn.ModuleList(nn.BatchNorm1d(width) for width in widths)
 
     def forward(self, signal: Tensor) -> Tensor:

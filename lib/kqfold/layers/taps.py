@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from kqfold.layers.products import kernel
-from kqfold.manifolds.compiled import is_compiled, split_among_threads
+from kqfold.manifolds.compiled import in_threads, is_compiled
 
 Array = np.ndarray
 
@@ -52,7 +52,7 @@ def _correlate(images: Array, gradients: Array, edges: Array, stride: int, out: 
 def _run(work: Any, images: Tensor, other: Tensor, edges: Array, stride: int, like: Tensor) -> Tensor:
     out = like.new_empty(like.shape)
     first, second, made = (each.detach().contiguous().numpy() for each in (images, other, out))
-    split_among_threads(len(out), lambda run: work(first[run], second[run], edges, stride, made[run]))
+    in_threads(len(out), lambda run: work(first[run], second[run], edges, stride, made[run]))
     return out
 
 

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from kqfold.layers import volterra_kernels
 from kqfold.layers.products import ROW_MULTIPLE, inner_shape
 from kqfold.layers.volterra_kernels import Layer
-from kqfold.manifolds.compiled import split_among_threads
+from kqfold.manifolds.compiled import in_threads
 
 
 def _scratch(field: Tensor, members: int) -> tuple[np.ndarray, ...]:
@@ -31,7 +31,7 @@ class _Volterra(torch.autograd.Function):
             rows, *rest = (each.detach().numpy() for each in (field, weights, out[run], anchors[run], kept))
             volterra_kernels.forward(layer, rows, members[run], *rest, _scratch(field, members.shape[1]))
 
-        split_among_threads(windows, work)
+        in_threads(windows, work)
         ctx.save_for_backward(field, weights, anchors, sums)
         ctx.members, ctx.layer = members, layer
         return out
@@ -54,7 +54,7 @@ class _Volterra(torch.autograd.Function):
             volterra_kernels.backward(ctx.layer, rows, members[run] - span.start, *rest, scratch)
             return span, d_field, d_weights[: len(weights), : weights.shape[1]]
 
-        spans, parts, d_weights = zip(*split_among_threads(len(members), work), strict=True)
+        spans, parts, d_weights = zip(*in_threads(len(members), work), strict=True)
         d_field = parts[0] if wanted else None
         if wanted and (len(parts) > 1 or len(parts[0]) < len(field)):
             d_field = torch.zeros_like(field)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kqfold.layers.products import ROW_MULTIPLE, WIDE, kernel, multiply
-from kqfold.manifolds.compiled import is_compiled, split_among_threads
+from kqfold.manifolds.compiled import in_threads, is_compiled
 
 PANEL = 2 * ROW_MULTIPLE  # columns at a time, copied out so that they lie together in the cache
 MIN_ENTRIES = 256  # entries of a small matrix, below which the copies cost more than the product gains
@@ -45,7 +45,7 @@ class _Product(torch.autograd.Function):
         def work(run: slice) -> None:
             _panels(*arrays, run.start, run.stop, tuple(out.new_zeros(size, PANEL).numpy() for size in (inner, rows)))
 
-        split_among_threads(items * -(-columns // PANEL), work)
+        in_threads(items * -(-columns // PANEL), work)
         return out
 
     @staticmethod

@@ -31,7 +31,7 @@ def portable() -> Iterator[None]:
         _allowed = before
 
 
-def split_among_threads(count: int, work: Callable[[slice], Result]) -> list[Result]:
+def in_threads(count: int, work: Callable[[slice], Result]) -> list[Result]:
     """Divide `count` items into one run for each of torch's threads, for a kernel that releases the GIL."""
     parts = max(min(torch.get_num_threads(), count), 1)
     runs = itertools.starmap(slice, itertools.pairwise(count * part // parts for part in range(parts + 1)))

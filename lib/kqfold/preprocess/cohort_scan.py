@@ -36,9 +36,8 @@ class CohortScan:
         """The scan as the quality step left it, without running that again."""
         from kqfold.preprocess.storage import read_checked  # the Snakefile imports this module
 
-        return read_checked(
-            *self.corrected(), read_json(self.folder / QC_SIDECAR), self.folder / LOST, self.files.paths()
-        )
+        sidecar = read_json(self.folder / QC_SIDECAR)
+        return read_checked(*self.corrected(), sidecar, self.folder / LOST, self.files.paths())
 
 
 def given_scan(source: Source) -> "ScanFiles | ScanArrays":

@@ -58,7 +58,7 @@ class Upsampler(Method):
         raise NotImplementedError
 
     def shell_distance(self, b_in: float, b_out: float) -> float:
-        """Of the measured shells, the one for which this is least serves a target shell."""
+        """How far a measured shell is from a target shell. Each target is predicted from the nearest."""
         return float(shell_ratio(b_in, b_out))
 
     def check(self, scan: Scan, targets: Gradients) -> list[str]:

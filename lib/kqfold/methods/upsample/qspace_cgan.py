@@ -145,12 +145,10 @@ class GAN(Network):
     def losses(self, batch: Batch) -> Iterator[Tensor]:
         generated = self(batch)
         self.discriminator.requires_grad_(False)
-        adversarial = self._least_squares_loss(batch, generated, 1)
+        adversarial = self._lsgan_loss(batch, generated, 1)
         self.discriminator.requires_grad_(True)
         yield functional.l1_loss(generated, batch["truth"]) + ADVERSARIAL_WEIGHT * adversarial
-        yield self._least_squares_loss(batch, batch["truth"], 1) + self._least_squares_loss(
-            batch, generated.detach(), 0
-        )
+        yield self._lsgan_loss(batch, batch["truth"], 1) + self._lsgan_loss(batch, generated.detach(), 0)
 
     def optimisers(self, recipe: Recipe) -> list[torch.optim.Optimizer]:
         *hidden, last = self.generator.encoder, self.generator.decoder, *self.generator.up
@@ -160,7 +158,7 @@ class GAN(Network):
             self.optimiser_of({self.discriminator: rate}, recipe.model_copy(update={"optimiser": "adam"}), BETAS),
         ]
 
-    def _least_squares_loss(self, batch: Batch, signal: Tensor, label: float) -> Tensor:
+    def _lsgan_loss(self, batch: Batch, signal: Tensor, label: float) -> Tensor:
         """The discriminator's squared error against a label, 1 for real, on the one target of each example."""
         scores = self.discriminator(_padded(batch["images"]), _padded(signal[..., 0]), batch["conditions"][:, 0])
         return torch.stack([(score - label).square().mean() for score in scores]).mean()

@@ -16,7 +16,7 @@ def evaluate_fod(model: Path, short_folder: Path, target_folder: Path, device: s
     """Predict a test slab's FODs from its short scan, and write them to `image`.
 
     The image's JSON sidecar holds the scores over the reference's white matter, as `metrics.fod.fod_totals` gives them.
-    The baseline of bNMSE is plain CSD of the short scan.
+    bNMSE is the squared error over that of a baseline, the aliased FODs: plain CSD of the short scan.
     """
     method, short, target = FodMethod.load(model, device), ShortScan.read(short_folder), Target.read(target_folder)
     notes = method.check(short)

@@ -33,19 +33,13 @@ def cut_slab(scan: CohortScan, region: Region, out: Path) -> None:
     kept, scored = choose_slices(region, centre[region.axis], grid.shape[region.axis])
     x, y, z = (slice(kept.start, kept.stop) if axis == region.axis else slice(None) for axis in range(3))
     dense = read_dense(files, reading, (x, y, z))
+    # From here on, voxel indices count from the slab's first slice.
     offset = np.eye(3, dtype=int)[region.axis] * kept.start
     affine = grid.affine.copy()
     affine[:3, 3] += affine[:3, :3] @ offset
-    Slab(
-        dense,
-        mask[x, y, z],
-        scan.files.mask is not None,
-        Grid.of(dense.shape, affine),
-        gradients,
-        region.axis,
-        range(scored.start - kept.start, scored.stop - kept.start),
-        tuple((centre - offset).tolist()),
-    ).write(out)
+    scored, centre = range(scored.start - kept.start, scored.stop - kept.start), tuple((centre - offset).tolist())
+    mask_is_given, grid = scan.files.mask is not None, Grid.of(dense.shape, affine)
+    Slab(dense, mask[x, y, z], mask_is_given, grid, gradients, region.axis, scored, centre).write(out)
 
 
 def scan_responses(scan: CohortScan, backend: Backend, out: Path) -> None:

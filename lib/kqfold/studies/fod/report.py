@@ -1,6 +1,7 @@
 """The figures of an FOD study."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ def glyph_figure(target_folder: Path, short_folder: Path, estimates: Mapping[str
     scale = glyph_scale(*panels.values())
     panels |= {label: patch.cut(read_image(path)[0]) for label, path in estimates.items()}
     columns = 4 if len(panels) in (4, 7, 8) else 3
-    rows = -(-len(panels) // columns)
+    rows = math.ceil(len(panels) / columns)
     figure = new_figure(10, (10 / columns + 0.25) * rows)
     for place, (title, fods) in enumerate(panels.items(), 1):
         show(figure.add_subplot(rows, columns, place), glyph_image(fods, frame, scale), title)
@@ -45,9 +46,8 @@ def _crossing_region(target: Target, axis: int, normal: np.ndarray) -> Patch:
     second_peak = np.zeros(target.scored.shape)
     second_peak[target.scored] = (amplitudes * (1 - (directions @ normal) ** 2 / (normal @ normal))).min(1)
     totals = uniform_filter(second_peak, [1 if other == axis else PANEL_VOXELS for other in range(3)], mode="constant")
-    return Patch.around(
-        tuple(map(int, np.unravel_index(totals.argmax(), totals.shape))), totals.shape, axis, PANEL_VOXELS
-    )
+    centre = tuple(map(int, np.unravel_index(totals.argmax(), totals.shape)))
+    return Patch.around(centre, totals.shape, axis, PANEL_VOXELS)
 
 
 def sampling_figure(short_folder: Path) -> dict[str, Any]:
@@ -63,16 +63,13 @@ def sampling_figure(short_folder: Path) -> dict[str, Any]:
         axes.images[0].set_clim(0, 1)
     volume = int(np.argmax(gradients.shell == 1))
     picture = short.scan.unmask(short.scan.signal[:, volume]) if short.images is None else short.images[..., volume]
-    show(
-        aliased,
-        picture.take(picture.shape[sampling.axis] // 2, sampling.axis),
-        f"As measured, b={gradients.shells[1]:.0f}",
-    )
+    middle_slice = picture.take(picture.shape[sampling.axis] // 2, sampling.axis)
+    show(aliased, middle_slice, f"As measured, b={gradients.shells[1]:.0f}")
     disc = figure.add_subplot(1, 4, 4, projection="polar", title="Directions kept")
     for shell, b in enumerate(gradients.shells[1:], 1):
         x, y, z = gradients.directions[gradients.shell == shell].T
         disc.plot(np.arctan2(y, x) + np.pi * (z < 0), np.sqrt(1 - np.abs(z)), ".", label=f"b={b:.0f}")
-    disc.set(xticks=[], yticks=[], ylim=(0, 1.05))
+    disc.set(xticks=[], yticks=[], ylim=(0, 1.05))  # an equal-area projection of the upper hemisphere
     figure.legend(loc="outside right center", frameon=False)
     return {"masks": image(figure, "Sampling masks"), "sampling": sampling, "gradients": gradients}
 

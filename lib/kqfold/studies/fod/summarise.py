@@ -48,8 +48,8 @@ def summarise_fod(
     rows: list[dict[str, object]] = []
     notes = {DENOISED} if denoised else set()
     conditions = []
-    shown_scan, target, shorts = example
-    for condition, runs in images.items():
+    shown, target, shorts = example
+    for condition, runs in images.items():  # a condition, in metrics.tsv, is a sampling's name
         comparison = Comparison(study, models[condition])
         for run, scans in runs.items():
             sidecars = {scan: read_json(sidecar_of(image)) for scan, image in scans.items()}
@@ -59,7 +59,7 @@ def summarise_fod(
             scores[POOLED] |= {key: np.mean([each[key] for each in costs]) for key in costs[0]}
             rows += [row for scan, values in scores.items() for row in metric_rows(condition, run, scan, values)]
         rows += comparison.cost_rows(condition)
-        estimates = {label: runs[run][shown_scan] for run, label in comparison.labels.items()}
+        estimates = {label: runs[run][shown] for run, label in comparison.labels.items()}
         conditions.append(
             {
                 "name": condition,
@@ -70,23 +70,16 @@ def summarise_fod(
             }
         )
     write_metrics(metrics, name, simulated[1], rows)
-    values = {
-        "simulated": simulated,
-        "sizes": sizes,
-        "conditions": conditions,
-        "shown": shown_scan,
-        "notes": sorted(notes),
-    }
-    write_text(
-        section, render("fod/report.html", name=name, study=study, overlays=figures.patch_overlays(slabs), **values)
-    )
+    heading = {"name": name, "study": study, "simulated": simulated, "sizes": sizes, "notes": sorted(notes)}
+    overlays = figures.patch_overlays(slabs)
+    write_text(section, render("fod/report.html", **heading, conditions=conditions, shown=shown, overlays=overlays))
 
 
 def _pooled_scores(sidecars: Mapping[str, Any]) -> dict[str, dict[str, float]]:
     """Each scan's scores, and under POOLED those of all their voxels together, from numerators and denominators."""
     names = list(next(iter(sidecars.values()))["Scores"])
     totals = np.array([[sidecar["Scores"][name] for name in names] for sidecar in sidecars.values()], float)
-    totals = np.concatenate([totals, totals.sum(0, keepdims=True)])
+    totals = np.concatenate([totals, totals.sum(0, keepdims=True)])  # (scans + 1, scores, 2)
     with np.errstate(invalid="ignore"):
         ratios = totals[..., 0] / totals[..., 1]
     counts = {"voxels": names.index("acc"), "angular_error_voxels": names.index("angular_error")}

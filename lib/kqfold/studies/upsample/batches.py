@@ -72,10 +72,8 @@ class SignalBatches:
         unused = np.setdiff1d(np.flatnonzero(table.shell == target), inputs)
         targets = random.choice(unused, self.method.example_targets, replace=len(unused) < self.method.example_targets)
 
-        connected = scan.connected & (
-            np.arange(3) != random.integers(3) if random.random() < DISCONNECTED_SHARE else True
-        )
-        layout = Layout(scan.array("rows"), connected)
+        disconnected = np.arange(3) == random.integers(3) if random.random() < DISCONNECTED_SHARE else np.False_
+        layout = Layout(scan.array("rows"), scan.connected & ~disconnected)
         strides = np.where(2 * shape <= layout.rows.shape, 1 + (random.random() < STRIDED_SHARE), 1)
         box = scan.random_box(random, shape, strides)
         scale = self.method.conditions.normalisation.scale(scan.array("sample")[:, inputs])

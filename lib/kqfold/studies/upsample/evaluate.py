@@ -39,7 +39,7 @@ def evaluate_upsampler(
     masks = {sampling.shell: source.mask(sampling.shell) for sampling in samplings}
     with about(stored):
         scorer = Scorer(replace(source.scan(), signal=source.truth()), scoring, np.all([*masks.values()], axis=0))
-    estimates = method.gives in ("fods", "noddi")
+    region, estimates = scorer.region, method.gives in ("fods", "noddi")
     scores, notes = {}, []
     pictures: dict[str, Any] = {}
     for sampling in samplings:
@@ -51,9 +51,7 @@ def evaluate_upsampler(
         notes += method.check(short, targets)
         watch, predicted = Stopwatch(), None
         if method.gives != "nothing":
-            predicted = (
-                method.estimate(short, scorer.region) if estimates else method.predict(short, targets, scorer.region)
-            )
+            predicted = method.estimate(short, region) if estimates else method.predict(short, targets, region)
         times = {"prediction_seconds": watch.read()[0]}
         if predicted is not None:
             times |= watch.per_sample(len(predicted) / SAMPLE_VOXELS)
@@ -61,7 +59,7 @@ def evaluate_upsampler(
                 scores[sampling.name] = scorer.estimate_scores(method.gives, predicted) | times
                 continue
             pictures[sampling.name] = _picture(scorer, predicted, wanted, targets)
-        scores[sampling.name] = scorer.scores(measured, wanted, short.within(scorer.region).signal, predicted) | times
+        scores[sampling.name] = scorer.scores(measured, wanted, short.within(region).signal, predicted) | times
     with atomic_folder(out) as scratch:
         np.savez_compressed(scratch / PICTURES, **pictures)
         write_sidecar(scratch / SCORES, [model, stored], scoring, Scores=scores, Notes=list(dict.fromkeys(notes)))

@@ -70,6 +70,5 @@ class UpsampleStudy(SplitStudy, TrainingProtocol):
     @property
     def samplings(self) -> list[DirectionSubset]:
         """The short scans that are scored: one for each mode, input shell and number of directions."""
-        return [
-            DirectionSubset(*each) for each in dict.fromkeys(product(self.modes, self.input_shells, self.directions))
-        ]
+        combinations = dict.fromkeys(product(self.modes, self.input_shells, self.directions))
+        return [DirectionSubset(*each) for each in combinations]

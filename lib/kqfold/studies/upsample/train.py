@@ -29,7 +29,7 @@ def train_upsampler(
     people: People | None = None,
 ) -> None:
     """Write a model folder from stored scans. `extras` are what `store_extra` wrote, by the stored scan's folder."""
-    method = Upsampler.build(settings, device)
+    method, extras = Upsampler.build(settings, device), extras or {}
 
     def training_data() -> TrainingData:
         from kqfold.methods.upsample.estimator import Estimator
@@ -37,9 +37,7 @@ def train_upsampler(
         from kqfold.studies.upsample.batches import EstimatorBatches, SignalBatches, training_conditions
 
         assert isinstance(method, LearnedUpsampler), "an upsampler with a network subclasses LearnedUpsampler"
-        parts = [
-            [StoredScan.read(path, (extras or {}).get(str(path))) for path in part] for part in (training, validation)
-        ]
+        parts = [[StoredScan.read(path, extras.get(str(path))) for path in part] for part in (training, validation)]
         # Weights that stay as they are have seen only what they had, and scale intensities as they did.
         kept = LearnedUpsampler.load(settings.start).conditions if settings.start and settings.epochs == 0 else None
         method.facts["experience"] = kept or training_conditions(parts[0], protocol)
