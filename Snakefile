@@ -8,6 +8,7 @@ include: "rules/fod.smk"
 include: "rules/pretrain.smk"
 include: "rules/upsample.smk"
 include: "rules/tracts.smk"
+include: "rules/bundles.smk"
 include: "rules/classify.smk"
 include: "rules/report.smk"
 

@@ -32,6 +32,7 @@ from kqfold.preprocess.pipeline import load_scan
 from kqfold.sphere import sh
 from kqfold.sphere.peaks import find_peaks
 from kqfold.stages.reconstruct import reconstruct
+from kqfold.tracts.volumes import Volume
 
 PROTOCOLS = (
     {0: 1, 1000: 6},
@@ -140,8 +141,8 @@ def subsets(folder: Path, scans: list[Path], count: int) -> None:
 def repeats(folder: Path, scans: list[Path]) -> None:
     """Agreement between every pair of scans of one head, after one rigid registration of their b=0 images."""
     grids = [read_header(ScanFiles(dwi=dwi))[0] for dwi in scans]
-    b0s = [_itk(read_dense(ScanFiles(dwi=dwi))[..., 0], grid.affine) for dwi, grid in zip(scans, grids, strict=True)]
-    poses = [_register(b0s[0], b0) for b0 in b0s]
+    b0s = [Volume(read_dense(ScanFiles(dwi=dwi))[..., 0], grid.affine) for dwi, grid in zip(scans, grids, strict=True)]
+    poses = [rigid_pose(b0s[0], b0) for b0 in b0s]
     maps = {}
     for correct in (False, True):
         for index, (dwi, grid, pose) in enumerate(zip(scans, grids, poses, strict=True)):
@@ -187,16 +188,9 @@ def callosum(folder: Path, dwi: Path, index: int) -> None:
         print(f"{'corrected' if correct else 'uncorrected'}: {share:.1%} of {body.sum()} voxels have a second peak")
 
 
-def _itk(array: np.ndarray, affine: np.ndarray) -> sitk.Image:
-    image, spacing = sitk.GetImageFromArray(array.T), np.linalg.norm(affine[:3, :3], axis=0)
-    image.SetSpacing(spacing.tolist())
-    image.SetDirection((affine[:3, :3] / spacing).ravel().tolist())
-    image.SetOrigin(affine[:3, 3].tolist())
-    return image
-
-
-def _register(fixed: sitk.Image, moving: sitk.Image) -> np.ndarray:
-    """By SimpleITK, so that the judge shares nothing with what it judges."""
+def rigid_pose(first: Volume, other: Volume) -> np.ndarray:
+    """From the first's world to the other's. By SimpleITK, so that the judge shares nothing with what it judges."""
+    fixed, moving = first.itk(), other.itk()
     transform = sitk.Euler3DTransform(sitk.CenteredTransformInitializer(fixed, moving, sitk.Euler3DTransform()))
     method = sitk.ImageRegistrationMethod()
     method.SetMetricAsCorrelation()

@@ -26,7 +26,7 @@ def classify_dataset(study):
 def classify_gather_args(wildcards):
     study = settings.studies[wildcards.study]
     cohorts = [
-        extraction(study.atlas, cohort, plan.scans[cohort], Path(f"results/cohorts/{cohort}/qc.tsv"))
+        extraction(study.extraction, cohort, plan.scans[cohort], Path(f"results/cohorts/{cohort}/qc.tsv"))
         for cohort in study.cohorts
     ]
     return {"study": study.narrowed(), "cohorts": cohorts}
@@ -114,7 +114,7 @@ def classify_summarise_args(wildcards):
         },
         "models": {method: plan.model(name, *study.conditions, method) for method in COMPARED[name]},
         "tracts": {
-            f"{cohort}/{scan_name(scan)}": tracts_folder(study.atlas, cohort, scan)
+            f"{cohort}/{scan_name(scan)}": tracts_folder(study.extraction, cohort, scan)
             for cohort in study.cohorts
             for scan in plan.images(cohort)
         },

@@ -70,7 +70,7 @@ def cohorts_of(source):
 
 
 def applications_of(task):
-    return one_of(name for name, applied in plan.applied.items() if applied.task == task)
+    return one_of(name for name, applied in plan.applied.items() if applied.output == task)
 
 
 def needs(rule_name, reads=None):
@@ -146,6 +146,7 @@ def by_size(small, paper):
 # By task, how the name of a scan's sidecar ends. Its Summary and Notes make the scan's row in the report.
 # It is the one output that a rule declares, because a scan that is set aside has no other.
 APPLIED = {"fod": "label-WM_fod.json", "upsample": "desc-upsampled_dwi.json", "classify": "prediction.json"}
+APPLIED |= {"bundles": "bundles.json", "tracts": "tensors.json"}
 
 
 def applied_scan(wildcards):
@@ -161,7 +162,7 @@ def applied_gpus(wildcards):
 
 
 def sidecars_of(application):
-    ending = APPLIED[plan.applied[application].task]
+    ending = APPLIED[plan.applied[application].output]
     scans = usable(settings.apply[application].cohort)
     return {scan_name(scan): Path(f"results/apply/{application}/{scan}_{ending}") for scan in scans}
 

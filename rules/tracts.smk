@@ -1,13 +1,14 @@
 # Tracts: an atlas, each scan's tensors along it, and a page of a cohort's overlays.
 
+from kqfold.bundles.settings import Tracking
 from kqfold.tracts.settings import Atlas
-from kqfold.workflow.classify import applied_atlas, check_atlas
+from kqfold.workflow.classify import applied_atlas
 
 
 def wanted_tracts():
     """Each (atlas, cohort) that a study or an applied classifier extracts."""
     pairs = [
-        (study.atlas, cohort)
+        (study.extraction, cohort)
         for study in settings.studies.values()
         if study.task == "classify"
         for cohort in study.cohorts
@@ -24,6 +25,7 @@ try:
     EXTRACTED = wanted_tracts()
     # The two that need no settings are always there, so that a cohort's page can be asked for without a study.
     ATLASES = {atlas.label: atlas for atlas in (Atlas(), Atlas(stand_in=True), *(pair[0] for pair in EXTRACTED))}
+    ATLASES |= {item.tracts.label: item.tracts for item in settings.apply.values() if item.tracts}
     ATLAS_FILES = {label: atlas.files() for label, atlas in ATLASES.items()}
 except InputError as error:
     sys.exit(f"{FAILED}{error}")
@@ -35,8 +37,11 @@ def tracts_folder(atlas, cohort, scan):
     return Path(f"results/cohorts/{cohort}/{scan}_atlas-{atlas.label}_tracts")
 
 
+DOWNLOADS = Path("results/work/atlases/downloads")
+
+
 wildcard_constraints:
-    atlas=one_of(ATLASES),
+    atlas=one_of(label for label, atlas in ATLASES.items() if isinstance(atlas, Atlas)),
 
 
 rule atlas:
@@ -57,7 +62,7 @@ rule atlas:
     params:
         **stage(
             "stages.extract_tracts:prepare_atlas",
-            lambda wildcards: {"atlas": ATLASES[wildcards.atlas], "cache": Path("results/work/atlases/downloads")},
+            lambda wildcards: {"atlas": ATLASES[wildcards.atlas], "cache": DOWNLOADS},
         ),
     script:
         "../scripts/run_stage.py"
@@ -96,9 +101,39 @@ rule extract_tracts:
         "../scripts/run_stage.py"
 
 
+def apply_tracts_args(wildcards):
+    atlas = settings.apply[wildcards.application].tracts
+    return {
+        "scan": applied_scan(wildcards),
+        "atlas": atlas,
+        "prepared": Path(f"results/work/atlases/{atlas.label}.npz"),
+    }
+
+
+rule apply_tracts:
+    input:
+        needs("apply_tracts", lambda wildcards: (applied_scan(wildcards), apply_tracts_args(wildcards)["prepared"])),
+    output:
+        sidecar="results/apply/{application}/{scan}_tensors.json",
+    log:
+        "results/logs/apply_tracts/{application}/{scan}.log",
+    wildcard_constraints:
+        application=applications_of("tracts"),
+    conda:
+        "../envs/kqfold.yaml"
+    threads: 1
+    resources:
+        mem_mb=scaled(1500, 3),
+        runtime=scaled(5, 0.005),
+    params:
+        **stage("stages.tracts:apply_tracts", apply_tracts_args),
+    script:
+        "../scripts/run_stage.py"
+
+
 def report_tracts_args(wildcards):
-    atlas, cohort = ATLASES[wildcards.atlas], wildcards.cohort
-    check_atlas(plan, atlas, cohort)
+    atlas, cohort = ATLASES[wildcards.label], wildcards.cohort
+    plan.check_atlas(atlas, cohort)
     return {
         "folders": {scan_name(scan): tracts_folder(atlas, cohort, scan) for scan in usable(cohort)},
         "qc_folders": qc_folders(cohort),
@@ -110,9 +145,11 @@ rule report_tracts:
     input:
         needs("report_tracts"),
     output:
-        path=report("results/cohorts/{cohort}/atlas-{atlas}_tracts.html", category="Tracts"),
+        path=report("results/cohorts/{cohort}/atlas-{label}_tracts.html", category="Tracts"),
     log:
-        "results/logs/report_tracts/{cohort}/{atlas}.log",
+        "results/logs/report_tracts/{cohort}/{label}.log",
+    wildcard_constraints:
+        label=one_of(ATLASES),
     conda:
         "../envs/kqfold.yaml"
     threads: 1

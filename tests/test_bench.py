@@ -10,6 +10,7 @@ import pytest
 import typer
 import yaml
 
+from kqfold.bundles.settings import Tracking
 from kqfold.cli.app import app
 from kqfold.cli.run import snakemake_command
 from kqfold.data.write import write_scan
@@ -29,8 +30,9 @@ def test_every_rule_is_reached_or_named_as_left_out(tmp_path):
     files = write_scan(tmp_path / "dwi", np.ones((*grid.shape, len(gradients)), "f4"), grid, gradients)
     for name in ("template", *(f"{tract}-S-MATT" for tract in TRACTS)):
         (tmp_path / f"{name}.nii").touch()
-    config = rules.cohort_config(tmp_path, Atlas(folder=tmp_path, template=tmp_path / "template.nii"))
-    for more in (rules.scan_config(tmp_path, files, "patients/tangent-net"), rules.raw_config(tmp_path, files)):
+    atlas = Atlas(folder=tmp_path, template=tmp_path / "template.nii")
+    config, model = rules.cohort_config(tmp_path, atlas), "patients/tangent-net"
+    for more in (rules.scan_config(tmp_path, files, model, atlas, Tracking()), rules.raw_config(tmp_path, files)):
         config |= {key: config[key] | entries for key, entries in more.items()}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     targets = ["all", *rules.EXTRAS, rules.PREPROCESSED, rules.MRTRIX_RESPONSES]

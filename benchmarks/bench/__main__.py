@@ -55,6 +55,7 @@ def main() -> None:
     parser.add_argument("--real", type=Path, metavar="DWI", help="a real whole-brain scan, with its table beside it")
     parser.add_argument("--atlas", type=Path, metavar="DIR", help="SMATT's masks, for the real scan")
     parser.add_argument("--template", type=Path, metavar="FA", help="an FA template, for the real scan")
+    parser.add_argument("--hcp1065", type=Path, metavar="DIR", help="for the real scan. Default: it is downloaded")
     parser.add_argument("--folder", type=Path, default=Path("results/bench"), help="for scans, scratch and results")
     parser.add_argument("--threads", type=int, default=threads.available())
     parser.add_argument("--share", type=float, default=1.0, help="of the mask for dwi2fod; the rest is extrapolated")
@@ -67,7 +68,7 @@ def main() -> None:
         parser.error("--real needs --atlas and --template: see docs/tracts.md")
     atlas = Atlas(folder=args.atlas, template=args.template).absolute()
     real = (ScanFiles(dwi=args.real.absolute()).found(), atlas) if args.real else None
-    session = Session(args.folder.absolute(), args.threads, real, args.share)
+    session = Session(args.folder.absolute(), args.threads, real, args.share, args.hcp1065 and args.hcp1065.absolute())
 
     problems = []
     for part, name in (step for chosen in args.parts or map(steps, PARTS) for step in chosen):

@@ -29,6 +29,8 @@ def run_command(session: Session, command: str, scan: str) -> Result:
         options += [f"--directions={read_header(files)[1].counts[1:].max() + NEW_DIRECTIONS}"]
     elif command == "tracts":
         options += [f"--atlas={session.atlas(scan).folder}", f"--template={session.atlas(scan).template}"]
+    elif command == "bundles":
+        options += [f"--atlas={session.tracking(scan).atlas}"] if session.tracking(scan).atlas else []
     elif command == "classify":
         options += [f"--model={classifier(session, scan)}"]
     words = [KQFOLD, command, files.dwi, out, f"--threads={session.threads}", *options]

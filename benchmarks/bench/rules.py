@@ -10,6 +10,7 @@ import numpy as np
 import yaml
 from benchmarks.bench.session import KQFOLD, Result, Session
 
+from kqfold.bundles.settings import Tracking
 from kqfold.data.files import ScanFiles
 from kqfold.data.read import read_header
 from kqfold.provenance import read_json, write_json
@@ -61,6 +62,8 @@ def cohort_config(folder: Path, atlas: Atlas) -> dict:
                 "atlas": atlas.model_dump(mode="json"),
                 "methods": [{"method": "tangent-net", "epochs": 2}],
             },
+            "tracked": brief
+            | {"cohort": "clinic", "bundles": {"stand_in": True, "only": ["Right-M1"]}, "methods": ["logistic"]},
             "profiles": brief | {"cohort": "afq", "patients": "a", "methods": ["logistic"]},
         },
         "apply": {"afq": {"cohort": "afq", "model": "profiles/logistic"}},
@@ -74,7 +77,7 @@ def scan_cohort(folder: Path, files: ScanFiles, **more: object) -> dict:
     return {"source": "table", "table": "scan.tsv", **more}
 
 
-def scan_config(folder: Path, files: ScanFiles, model: Path | str) -> dict:
+def scan_config(folder: Path, files: ScanFiles, model: Path | str, atlas: Atlas, tracking: Tracking) -> dict:
     """Both studies train for a few steps on a simulated twin of the scan, and are scored on the scan itself."""
     grid, gradients = read_header(files)
     voxel, shell = round(float(np.cbrt(grid.voxel_size.prod())), 2), int(gradients.counts[1:].argmax()) + 1
@@ -107,6 +110,8 @@ def scan_config(folder: Path, files: ScanFiles, model: Path | str) -> dict:
                 "targets": {"directions": int(gradients.counts[shell]) + 6},
             },
             "patients": {"cohort": "scan", "model": str(model)},
+            "smatt": {"cohort": "scan", "tracts": atlas.model_dump(mode="json")},
+            "bundles": {"cohort": "scan", "bundles": tracking.model_dump(mode="json")},
         },
     }
 
@@ -153,7 +158,13 @@ def classifier(session: Session, scan: str) -> Path:
 
 def rules(session: Session, scan: str) -> None:
     if not session.file("rules", scan).exists():
-        config = scan_config(session.scratch(scan, "rules"), session.scan(scan), classifier(session, scan))
+        config = scan_config(
+            session.scratch(scan, "rules"),
+            session.scan(scan),
+            classifier(session, scan),
+            session.atlas(scan),
+            session.tracking(scan),
+        )
         workflow(session, "rules", scan, config, "all", *EXTRAS)
 
 

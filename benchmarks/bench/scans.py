@@ -1,11 +1,13 @@
 """The simulated scans that the benchmarks read. Each is made once, and kept."""
 
+import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+from nibabel.streamlines import Tractogram, save
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
@@ -17,7 +19,7 @@ from kqfold.files import atomic_folder
 from kqfold.physics.simulator.anatomy import CENTRE
 from kqfold.physics.simulator.subject import WHITE_MATTER_B0, make_gradients, simulate
 from kqfold.sources.simulated import PROTOCOLS
-from kqfold.tracts.stand_in import stand_in_images
+from kqfold.tracts.stand_in import stand_in_images, stand_in_streamlines
 
 SNR = 30
 RIM_MM = 9  # of noise around the brain. Beyond it the image is zero, as HCP's is, which makes a file of HCP's size
@@ -100,6 +102,10 @@ def write_atlas(folder: Path) -> None:
                 volume.data, np.linalg.solve(volume.affine, grid.affine), 0, grid.shape, order=0
             )
             write_image(scratch / f"{name}.nii.gz", values, grid)
+        (scratch / "bundles").mkdir()
+        shutil.copyfile(scratch / "template.nii.gz", scratch / "bundles/template.nii.gz")
+        for name, lines in stand_in_streamlines().items():
+            save(Tractogram(lines, affine_to_rasmm=np.eye(4)), scratch / f"bundles/{name}.tck")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 from benchmarks.bench.scans import scan_files
 
+from kqfold.bundles.settings import Tracking
 from kqfold.data.files import ScanFiles
 from kqfold.provenance import read_json, write_json
 from kqfold.tracts.settings import Atlas
@@ -48,6 +49,7 @@ class Session:
     threads: int
     real: tuple[ScanFiles, Atlas] | None
     share: float  # of the mask, for dwi2fod
+    hcp1065: Path | None = None  # its folder, for the real scan
 
     def results(self) -> dict[str, dict[str, Results]]:
         """By part and scan."""
@@ -109,6 +111,10 @@ class Session:
             return self.real[1]
         folder = self._make("atlas")
         return Atlas(folder=folder, template=folder / "template.nii.gz")
+
+    def tracking(self, scan: str) -> Tracking:
+        """HCP1065 for the real scan, and the simulator's bundles for the others."""
+        return Tracking(atlas=self.hcp1065 if scan == "real" else self._make("atlas") / "bundles")
 
     def _make(self, name: str) -> Path:
         folder = self.folder / "scans" / name

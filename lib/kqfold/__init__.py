@@ -5,7 +5,7 @@ The main functions are loaded when first used, so that `kqfold --help` and the S
 
 from importlib import import_module
 
-_MODULES = {"InputError": "errors", **dict.fromkeys(("correct", "fod", "reconstruct", "upsample"), "api")}
+_MODULES = {"InputError": "errors", **dict.fromkeys(("correct", "fod", "reconstruct", "track", "upsample"), "api")}
 __all__ = list(_MODULES)
 
 

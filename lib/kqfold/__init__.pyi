@@ -1,4 +1,4 @@
-from kqfold.api import correct, fod, reconstruct, upsample
+from kqfold.api import correct, fod, reconstruct, track, upsample
 from kqfold.errors import InputError
 
-__all__ = ["InputError", "correct", "fod", "reconstruct", "upsample"]
+__all__ = ["InputError", "correct", "fod", "reconstruct", "track", "upsample"]

@@ -1,5 +1,6 @@
 """The commands as functions, from a scan in any form to a result in memory. `import kqfold` gives them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -13,6 +14,7 @@ from kqfold.results import Fods, Volumes
 from kqfold.settings import Settings
 
 if TYPE_CHECKING:
+    from kqfold.stages.bundles import Bundles
     from kqfold.stages.reconstruct import Reconstruction
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
@@ -58,6 +60,36 @@ def reconstruct(
     scan, settings = scan_of(dwi, gtab, bvals, bvecs, affine, mask), _checked(Reading, reading)
     folder = Path(responses) if responses else None
     return reconstruct_scan(scan, None, settings, model, folder, device, normalise).detached()
+
+
+def track(
+    dwi: ImageLike,
+    gtab: Any = None,
+    *,
+    bvals: TableLike | None = None,
+    bvecs: TableLike | None = None,
+    affine: ArrayLike | None = None,
+    mask: ImageLike | None = None,
+    atlas: Path | str | None = None,
+    only: Sequence[str] | None = None,
+    template: Path | str | None = None,
+    model: Path | str = "kqnet",
+    seed: int = 0,
+    device: str = "cpu",
+    **reading: Any,
+) -> "Bundles":
+    """The subject's own bundles and their measures, as `kqfold bundles` gives them.
+
+    `atlas` is a folder, and by default HCP1065 is downloaded. `only` names bundles, and `template` is an FA image in
+    the space of your own streamlines. The other arguments are those of `reconstruct`. The result has that one's arrays,
+    `streamlines` by bundle, and the rows of `table` and `profiles`.
+    """
+    from kqfold.bundles.settings import Tracking
+    from kqfold.stages.bundles import track_scan
+
+    scan, settings = scan_of(dwi, gtab, bvals, bvecs, affine, mask), _checked(Reading, reading)
+    chosen = {"atlas": atlas, "only": only, "template": template, "model": str(model), "seed": seed}
+    return track_scan(scan, None, settings, _checked(Tracking, chosen), device).detached()
 
 
 def fod(

@@ -7,12 +7,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, PositiveInt, ValidationError, model_validator
 
+from kqfold.bundles.settings import Tracking
 from kqfold.errors import InputError
 from kqfold.methods.fod.kqnet.settings import Pretraining
 from kqfold.settings import Name, Settings
 from kqfold.sources.base import Cohort
 from kqfold.studies.settings import Study, check_unique
 from kqfold.studies.upsample.targets import Targets
+from kqfold.tracts.settings import Atlas
 from kqfold.training.recipe import Device
 
 SOURCES = {
@@ -43,13 +45,30 @@ def _chosen_by(key: str, classes: Mapping[str, str]) -> BeforeValidator:
     return BeforeValidator(choose)
 
 
+def _all_defaults(given: Any) -> Any:
+    """`true` stands for settings that are all left at their defaults, and `false` for none."""
+    return ({} if given else None) if isinstance(given, bool) else given
+
+
 class Application(Settings):
-    """A model run on every scan of a cohort."""
+    """What is done with every scan of a cohort: a model is run, bundles are tracked, or SMATT's tracts are sampled."""
 
     cohort: Name
-    model: str  # study/method, study/sampling/method, a model folder, or an FOD method that needs no training
+    model: str | None = None  # study/method, study/sampling/method, a model folder, or an FOD method by name
     responses: Path | None = None  # a folder of them, in place of the model's or the typical ones
     targets: Targets = Targets()  # for an upsample model: the directions to add
+    bundles: Annotated[Tracking | None, BeforeValidator(_all_defaults)] = None  # on the FODs of `model`
+    tracts: Annotated[Atlas | None, BeforeValidator(_all_defaults)] = None
+
+    @model_validator(mode="after")
+    def _one_job(self) -> Self:
+        if not (self.model or self.bundles or self.tracts):
+            raise ValueError("give a model, bundles or tracts")
+        if self.tracts and (self.model or self.bundles):
+            raise ValueError("tracts takes no model and no bundles: give those an entry of their own")
+        if self.model and self.bundles and "model" in self.bundles.model_fields_set:
+            raise ValueError("model is given twice: remove the one under bundles")
+        return self
 
 
 class Config(Settings):

@@ -136,19 +136,21 @@ def read_subjects(path: Path, expected: Collection[str] | None = None) -> dict[s
     return {row.pop("subject"): row for row in rows}
 
 
-def write_table(path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> None:
+def write_table(
+    path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None, missing: str = "n/a"
+) -> None:
     """Write a TSV file whole. The columns default to the rows' keys, in order of appearance.
 
-    None, NaN and absent keys become `n/a`. Text that a spreadsheet would run as a formula gains a
-    leading apostrophe, which `read_table` takes off again.
+    None, NaN and absent keys become `missing`, by default BIDS's word. Text that a spreadsheet would run as a formula
+    gains a leading apostrophe, which `read_table` takes off again.
     """
-    rows = list(rows)
     if columns is None:
+        rows = list(rows)
         columns = list(dict.fromkeys(name for row in rows for name in row))
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-        writer.writerow(map(_cell, columns))
-        writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+        writer.writerow(_cell(name, missing) for name in columns)
+        writer.writerows([_cell(row.get(name), missing) for name in columns] for row in rows)
 
 
 def some(names: Iterable[object], most: int = 8) -> str:
@@ -184,9 +186,9 @@ def _text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _cell(value: object) -> str:
+def _cell(value: object, missing: str) -> str:
     if value is None or value != value:  # NaN, of any float type
-        return "n/a"
+        return missing
     if not isinstance(value, str):
         return str(value)
     text = value.strip().replace("\r", "\n")

@@ -129,3 +129,14 @@ def test_different_atlases_have_different_labels():
     atlases = [Atlas(), Atlas(stand_in=True), Atlas(folder="a"), Atlas(template="a"), Atlas(folder="b")]
     assert len({atlas.label for atlas in atlases}) == len(atlases)
     assert all(atlas.label.isalnum() for atlas in atlases)
+
+
+@pytest.mark.parametrize("offset", [*np.eye(3), (-1.5, 0.5, -1)])
+def test_a_templates_offset_does_not_move_the_masks_against_it(real_data, tmp_path, offset):
+    image = nib.load(given := real_data / "enigma_fa_template.nii.gz")
+    moved = image.affine + np.c_[np.zeros((4, 3)), [*offset, 0]]
+    nib.Nifti1Image(np.asarray(image.dataobj), moved).to_filename(tmp_path / "moved.nii")
+    one, other = (
+        load_atlas(Atlas(folder=real_data / "smatt", template=path)) for path in (given, tmp_path / "moved.nii")
+    )
+    np.testing.assert_allclose(*(each.mean(each.template.at(each.points)) for each in (one, other)), atol=0.01)

@@ -8,13 +8,15 @@ from typer.testing import CliRunner
 
 from kqfold.cli.commands import tracts
 from kqfold.data.files import Reading
+from kqfold.data.images import read_image
 from kqfold.data.write import write_scan
 from kqfold.errors import InputError
 from kqfold.provenance import read_json
 from kqfold.stages.extract_tracts import extract_tracts
 from kqfold.stages.tracts import report_tracts
 from kqfold.tracts.profiles import Profiles
-from kqfold.tracts.settings import Atlas
+from kqfold.tracts.settings import TRACTS, Atlas
+from kqfold.tracts.warps import WARP_FILES
 
 
 def run(dwi, out, folder, template):
@@ -29,11 +31,15 @@ def files(subject, tmp_path):
     return write_scan(tmp_path / "<b> é", subject.dense, subject.anatomy.grid, subject.gradients)
 
 
-def test_the_command_writes_what_the_library_finds(files, atlas_files, extraction, tmp_path):
+def test_the_command_writes_what_the_library_finds(files, subject, atlas_files, extraction, tmp_path):
     out = tmp_path / "out"
     assert run(files.dwi, out, *atlas_files).exit_code == 0
     names = {"tensors.npy", "odfs.npy", "profiles.tsv", "tracts.json", "tensors.json", "overlay.jpg", "report.html"}
+    names |= {*WARP_FILES, *(f"{tract}_mask.nii.gz" for tract in TRACTS)}
     assert {path.name for path in out.iterdir()} == {*names, ".kqfold.json"}
+    mask = read_image(out / "Left-M1_mask.nii.gz")[0][subject.anatomy.mask] > 0
+    truth = subject.anatomy.bundle_fraction("Left-M1") > 0.2
+    assert 2 * (mask & truth).sum() / (mask.sum() + truth.sum()) > 0.55
     tensors = np.load(out / "tensors.npy")
     assert tensors.shape == (12, 26, 3, 3)
     assert np.nanmedian(np.abs(tensors - extraction.profiles.tensors)) < 0.02  # the mask is made here, not given

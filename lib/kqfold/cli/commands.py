@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from kqfold import threads as thread_limits
+from kqfold.bundles.settings import Tracking
 from kqfold.cli.options import Device, Out, Threads, Trusted, say, scan_command
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
@@ -50,6 +51,45 @@ def reconstruct(
     trust(trusted or ())
     say(reconstruct(files, out, reading, model, responses, device, normalise))
     say([f"Wrote {out / 'wm_fod.nii.gz'} and {out / 'report.html'}"])
+
+
+@app.command()
+@scan_command
+def bundles(
+    files: ScanFiles,
+    reading: Reading,
+    out: Out,
+    atlas: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="HCP1065's files, your own .tck files, or SMATT's masks. Default: downloaded."
+        ),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help="Bundles to track, joined by commas, or all. Default: the major ones."),
+    ] = None,
+    template: Annotated[
+        Path | None, typer.Option(metavar="FA", help="An FA template in the space of your .tck files, or of SMATT.")
+    ] = None,
+    model: Annotated[
+        str, typer.Option(metavar="DIR", help="What gives the FODs: a model folder, kqnet or csd.")
+    ] = DEFAULT_METHOD,
+    seed: Annotated[int, typer.Option(min=0, help="Of the random numbers.")] = 0,
+    vtk: Annotated[bool, typer.Option(help="Write each bundle as .vtk too, for 3D Slicer.")] = False,
+    device: Device = "cpu",
+    trusted: Trusted = None,
+) -> None:
+    """The subject's own bundles, tracked under an atlas's guidance, and a table of their measures."""
+    from kqfold.stages.bundles import bundles
+
+    trust(trusted or ())
+    names = [name for name in only or () if name.strip(", ")] or None
+    tracking = Tracking.model_validate(
+        {"atlas": atlas, "template": template, "only": names, "model": model, "seed": seed}
+    )
+    say(bundles(files, out, reading, tracking, device, vtk))
+    say([f"Wrote {out / 'bundles.tsv'} and {out / 'report.html'}"])
 
 
 @app.command()

@@ -50,6 +50,7 @@ def tracts_section(
         }
         for name in order
     ]
+    is_smatt = "only" not in sidecars[order[0]]["Settings"]["atlas"]  # and not bundles, tracked for a classifier
     sampled = [each for each in profiles.values() if each.covered.any()]
     return render(
         "tracts.html",
@@ -59,8 +60,8 @@ def tracts_section(
         rows=rows,
         failed=sum(not quality["passed"] for quality in qualities.values()),
         scans=scans,
-        colours=COLOURS,
-        profiles=_draw_profiles(sampled) if sampled else None,
+        colours=COLOURS if is_smatt else None,
+        profiles=_draw_profiles(sampled) if sampled and is_smatt else None,
     )
 
 

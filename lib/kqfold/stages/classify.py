@@ -1,9 +1,11 @@
 """A trained classifier on new scans, from files to files."""
 
+import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from kqfold.bundles.settings import Tracking
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
 from kqfold.outputs import TRACT_FILES, OutputFolder
@@ -12,7 +14,8 @@ from kqfold.sources.afq import Length
 from kqfold.stages.tracts import extract_tracts, report_tracts
 from kqfold.studies.classify.extracted import ProfileSource, read_tracts
 from kqfold.studies.classify.predict import NOTICE, InsufficientCoverage, check_tracts, load_model, predict
-from kqfold.tracts.settings import TRACTS, Atlas
+from kqfold.studies.classify.settings import stored_extraction
+from kqfold.tracts.settings import TRACTS
 from kqfold.training.model import read_part
 
 PREDICTION = "prediction.json"
@@ -31,16 +34,25 @@ def classify_scan(
     """Extract a scan's tracts and score them. `atlas` and `template` replace the model's own."""
     output = OutputFolder(Path(out), (*TRACT_FILES, PREDICTION), files.found().paths())
     classifier = load_model(model, device)
-    check_tracts(classifier, "a scan's SMATT profiles", TRACTS)
-    settings = read_part(model, "facts.atlas_settings", Atlas, classifier.facts["atlas_settings"])
+    settings = stored_extraction(model, classifier.facts)
+    if isinstance(settings, Tracking):
+        given = {"atlas": atlas, "template": template}
+    else:
+        check_tracts(classifier, "a scan's SMATT profiles", TRACTS)
+        given = {"folder": atlas, "template": template}
     if atlas or template:
-        settings = Atlas(folder=atlas or settings.folder, template=template or settings.template)
+        settings = settings.model_copy(update={"stand_in": False, **{key: path for key, path in given.items() if path}})
     try:
         settings.files()
     except InputError as error:
         raise InputError(f"{error} --atlas and --template replace the model's own.") from None
     with output.writing() as scratch:
-        notes = extract_tracts(files, reading, settings, scratch)
+        if isinstance(settings, Tracking):
+            # By name, so that a change to the tracker or to kqnet reruns no job that only scores profiles.
+            extract_bundles = pkgutil.resolve_name("kqfold.stages.bundles:extract_bundles")
+            notes = extract_bundles(files, reading, settings, scratch, device=device)
+        else:
+            notes = extract_tracts(files, reading, settings, scratch)
         try:
             prediction = predict(classifier, *read_tracts(scratch))
         except InsufficientCoverage as error:

@@ -16,4 +16,4 @@ def load_atlas(settings: Atlas, cache: Path | None = None) -> TractAtlas:
         return stand_in_atlas()
     from kqfold.tracts.smatt import read_smatt
 
-    return read_smatt(settings.folder, settings.template, cache or user_cache_path("kqfold"))
+    return read_smatt(settings.folder, settings.template, cache or user_cache_path("kqfold"), settings.align)

@@ -25,6 +25,8 @@ class Atlas(Settings):
     """An FA template in the masks' space, which for SMATT is FSL's MNI152."""
     stand_in: bool = False
     """Use the simulator's own bundles and FA instead. For simulated cohorts only."""
+    align: bool = True
+    """Take out the offset of a `template` from the masks. A model from 0.1.0 was trained without."""
 
     @field_validator("folder", "template")
     @classmethod
@@ -44,7 +46,8 @@ class Atlas(Settings):
             return "standin"
         if self.folder is None and self.template is None:
             return "SMATT"
-        return "SMATT" + hashlib.sha256(f"{self.folder}\n{self.template}".encode()).hexdigest()[:6]
+        origin = f"{self.folder}\n{self.template}" + "\nunaligned" * (bool(self.template) and not self.align)
+        return "SMATT" + hashlib.sha256(origin.encode()).hexdigest()[:6]
 
     def absolute(self) -> Self:
         """As a model records it, so that it names the same files from any working folder."""

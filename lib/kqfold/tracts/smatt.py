@@ -5,10 +5,11 @@ Neither may be redistributed, so neither is part of kqfold.
 
 import tempfile
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy.optimize import minimize
 
 from kqfold.data.images import read_image
 from kqfold.download import download
@@ -46,10 +47,15 @@ TEMPLATE = Remote(
 
 WHITE_MATTER_FA = 0.2
 LEAST_IN_WHITE_MATTER = 0.6
+_ALIGNING_POINTS = 8000
+_PUBLISHED_CENTRE, _SAME_CENTRE_MM = np.array([-0.5, -14.6, 25.2]), 3.0  # of all twelve masks' volume
+# FA under the masks is highest this far from their true place, since it rises backwards along the internal capsule.
+# Measured on ENIGMA's template, once that was registered to HCP1065's.
+_BRIGHTEST_MM = np.array([0.0, -2.5, 0.0])
 _PEAK_FA = 0.9  # of an average of many brains
 
 
-def read_smatt(folder: Path | None, template: Path | None, cache: Path) -> TractAtlas:
+def read_smatt(folder: Path | None, template: Path | None, cache: Path, align: bool = True) -> TractAtlas:
     """Read and check the masks and template. Either that is None is downloaded into `cache`, once."""
     if folder is None:
         with tempfile.TemporaryDirectory() as unpacked, zipfile.ZipFile(MASKS.fetch(cache)) as archive:
@@ -57,13 +63,38 @@ def read_smatt(folder: Path | None, template: Path | None, cache: Path) -> Tract
             masks = _read_masks(Path(unpacked))
     else:
         masks = _read_masks(folder)
-    template = template or TEMPLATE.fetch(cache)
-    fa = _read_volume(template)
-    if fa.data.max() > 1.25:  # stored as integers, usually FA x 10000
-        fa = Volume(fa.data * (_PEAK_FA / fa.data.max()), fa.affine)
-    atlas = TractAtlas.of(f"SMATT on {template.name}", fa, masks)
-    _check(atlas, folder or MASKS.url, template)
-    return atlas
+    path = template or TEMPLATE.fetch(cache)
+    atlas = TractAtlas.of(f"SMATT on {path.name}", read_template(path), masks)
+    _check(atlas, folder or MASKS.url, path)
+    return _aligned(atlas) if align and template else atlas
+
+
+def read_template(path: Path) -> Volume:
+    """FA from 0 to 1."""
+    fa = _read_volume(path)
+    is_scaled = fa.data.max() > 1.25  # stored as integers, usually FA x 10000
+    return Volume(fa.data * (_PEAK_FA / fa.data.max()), fa.affine) if is_scaled else fa
+
+
+def _aligned(atlas: TractAtlas) -> TractAtlas:
+    """With the masks shifted to their place against the template's own FA, whatever its header says.
+
+    Templates of one space lie a millimetre or so apart, and the internal capsule is only a few thick. The right
+    place is known for the published masks alone, so any others are taken as they are.
+    """
+    if np.linalg.norm(np.average(atlas.points, axis=0, weights=atlas.volumes) - _PUBLISHED_CENTRE) > _SAME_CENTRE_MM:
+        return atlas
+    random = np.random.default_rng(0)
+    some = random.permutation(len(atlas.points))[:_ALIGNING_POINTS]
+    # Between the voxels, so that interpolation favours no shift.
+    points = atlas.points[some] + random.uniform(-0.5, 0.5, (len(some), 3)) * atlas.template.voxel_size
+
+    def darkness(shift: np.ndarray) -> float:
+        return -float(np.average(atlas.template.at(points + shift), weights=atlas.weights[some]))
+
+    options = {"xatol": 0.02, "fatol": 1e-6, "initial_simplex": np.vstack([np.zeros(3), np.eye(3)])}
+    shift = minimize(darkness, np.zeros(3), method="Nelder-Mead", options=options).x
+    return replace(atlas, points=atlas.points + shift - _BRIGHTEST_MM)
 
 
 def _read_masks(folder: Path) -> dict[str, Volume]:

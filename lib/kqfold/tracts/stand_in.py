@@ -3,7 +3,7 @@
 import numpy as np
 
 from kqfold.physics.simulator.anatomy import brain_grid
-from kqfold.physics.simulator.bundles import bundle_field
+from kqfold.physics.simulator.bundles import STREAMLINES, bundle_field, tube_samples
 from kqfold.physics.simulator.catalogue import BUNDLES
 from kqfold.physics.simulator.subject import make_gradients, simulate
 from kqfold.physics.tensors import fit_tensors, fractional_anisotropy
@@ -37,3 +37,8 @@ def stand_in_images() -> tuple[Volume, dict[str, Volume]]:
 def stand_in_atlas() -> TractAtlas:
     """The simulator's own template and tracts, ready for sampling."""
     return TractAtlas.of(NAME, *stand_in_images())
+
+
+def stand_in_streamlines() -> dict[str, list[np.ndarray]]:
+    """Those of every bundle of the undeformed brain, in its mm."""
+    return {name: list(tube_samples(bundle, None)[0].reshape(STREAMLINES, -1, 3)) for name, bundle in BUNDLES.items()}

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from kqfold.bundles.settings import Tracking
 from kqfold.errors import InputError
 from kqfold.methods.registry import MethodSettings
 from kqfold.studies.classify.labels import find_tracts, read_labels
-from kqfold.studies.classify.settings import ClassifyStudy
+from kqfold.studies.classify.settings import ClassifyStudy, stored_extraction
 from kqfold.tracts.settings import TRACTS, Atlas
-from kqfold.training.model import read_description, read_part
+from kqfold.training.model import read_description
 from kqfold.workflow.plan import Plan
 
 
@@ -40,30 +41,27 @@ def _methods(plan: Plan, study: ClassifyStudy) -> dict[str, MethodSettings]:
             raise InputError(f"the test cohort {study.test_cohort} needs both labels: {error}") from None
         plan.check_apart(study.cohorts)
     for cohort in study.cohorts:
-        check_atlas(plan, study.atlas, cohort)
-    if plan.images(study.cohort):
+        plan.check_atlas(study.extraction, cohort)
+    if study.bundles and plan.find_model(study.bundles.model).task != "fod":
+        raise InputError("bundles are tracked on an fod model's output. Name another model under bundles.")
+    if plan.images(study.cohort) and not study.bundles:
         find_tracts(study.tracts or (), TRACTS)
     elif on_odfs := [method.method for method in methods if study.record(method).reads == "odfs"]:
         raise InputError(f"{on_odfs[0]} reads ODFs, and cohort {study.cohort} has only tensors. Remove that method.")
     return {method.name: method for method in methods}
 
 
-def check_atlas(plan: Plan, atlas: Atlas, cohort: str) -> None:
-    """A real brain can register to the stand-in, and would then be sampled where it has no such tracts."""
-    if atlas.stand_in and plan.images(cohort) and not plan.config.cohorts[cohort].simulated:
-        raise InputError(
-            f"the stand-in atlas is for simulated cohorts, and cohort {cohort} is not one. "
-            "Use SMATT, or a model trained with it: leave out `atlas: {stand_in: true}`."
-        )
-
-
 def _trained_by(plan: Plan, application: str) -> ClassifyStudy | None:
-    study = plan.config.studies.get(plan.config.apply[application].model.partition("/")[0])
+    study = plan.config.studies.get(str(plan.config.apply[application].model).partition("/")[0])
     return study if isinstance(study, ClassifyStudy) else None
 
 
 def _facts(plan: Plan, application: str) -> dict[str, Any]:
-    return read_description(Path(plan.config.apply[application].model))["facts"]
+    return read_description(Path(str(plan.config.apply[application].model)))["facts"]
+
+
+def _reads_scans(facts: dict[str, Any]) -> bool:
+    return "bundle_settings" in facts or set(facts["tracts"]) <= set(TRACTS)
 
 
 def _check_application(plan: Plan, name: str) -> None:
@@ -71,17 +69,17 @@ def _check_application(plan: Plan, name: str) -> None:
         raise InputError("the covariates baseline reads no scan. Choose another model.")
     if plan.images(cohort := plan.config.apply[name].cohort):
         study = _trained_by(plan, name)
-        if not (plan.images(study.cohort) if study else set(_facts(plan, name)["tracts"]) <= set(TRACTS)):
+        if not (plan.images(study.cohort) if study else _reads_scans(_facts(plan, name))):
             raise InputError(
                 f"the model reads AFQ's tracts, and cohort {cohort} would give SMATT's. Use an afq cohort."
             )
-        check_atlas(plan, applied_atlas(plan, name), cohort)
+        plan.check_atlas(applied_atlas(plan, name), cohort)
 
 
-def applied_atlas(plan: Plan, application: str) -> Atlas:
+def applied_atlas(plan: Plan, application: str) -> Atlas | Tracking:
     """The atlas that an applied classifier was trained on."""
     study = _trained_by(plan, application)
     if study:
-        return study.atlas
-    model = Path(plan.config.apply[application].model)
-    return read_part(model, "facts.atlas_settings", Atlas, _facts(plan, application).get("atlas_settings", {}))
+        return study.extraction
+    model = Path(str(plan.config.apply[application].model))
+    return stored_extraction(model, _facts(plan, application))

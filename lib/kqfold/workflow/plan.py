@@ -1,10 +1,11 @@
 """The scans, splits and models of a run, and where their files lie."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from kqfold.bundles.settings import Tracking
 from kqfold.config import Config
 from kqfold.data.files import ScanFiles
 from kqfold.errors import InputError
@@ -16,6 +17,7 @@ from kqfold.sources.base import Entry, FaultyScans
 from kqfold.studies.people import People
 from kqfold.studies.settings import Part, SplitStudy
 from kqfold.tables import some
+from kqfold.tracts.settings import Atlas
 from kqfold.workflow.contents import files_of
 from kqfold.workflow.folders import RESULTS, is_result
 from kqfold.workflow.needs import paths_in
@@ -33,6 +35,12 @@ class Applied:
     method: str
     folder: Path | None  # None for a method that needs no training
     extra: Extra | None = None  # of an upsampler
+    tracking: Tracking | None = None  # if bundles are tracked on its FODs
+
+    @property
+    def output(self) -> str:
+        """What each scan gets: `bundles`, or else the task's results."""
+        return "bundles" if self.tracking else self.task
 
     @property
     def located(self) -> str:
@@ -195,15 +203,32 @@ class Plan:
 
     def _resolve(self, name: str) -> Applied:
         application = self.config.apply[name]
-        applied = self._find_model(application.model)
+        model = application.model or (application.bundles and application.bundles.model)
+        applied = self.find_model(model) if isinstance(model, str) else Applied("tracts", "", None)
+        if bundles := application.bundles:
+            if applied.task != "fod":
+                raise InputError(f"bundles need an fod model, and this one's task is {applied.task}.")
+            applied = replace(applied, tracking=bundles.model_copy(update={"model": str(applied.folder or model)}))
+        if atlas := application.bundles or application.tracts:
+            atlas.files()
+            self.check_atlas(atlas, application.cohort)
         for key, task in (("responses", "fod"), ("targets", "upsample")):
-            if key in application.model_fields_set and applied.task != task:
-                raise InputError(f"{key} is for {task} models, and this one's task is {applied.task}. Remove {key}.")
+            if key in application.model_fields_set and applied.output != task:
+                raise InputError(f"{key} is for {task} models, and this one's task is {applied.output}. Remove {key}.")
         if applied.task != "classify" and not self.images(application.cohort):
             raise InputError(f"the {applied.task} task needs images, and cohort {application.cohort} has none.")
         return applied
 
-    def _find_model(self, model: str) -> Applied:
+    def check_atlas(self, atlas: Atlas | Tracking, cohort: str) -> None:
+        """A real brain can register to the stand-in, and would then be sampled where it has no such tracts."""
+        if atlas.stand_in and self.images(cohort) and not self.config.cohorts[cohort].simulated:
+            raise InputError(
+                f"the stand-in atlas is for simulated cohorts, and cohort {cohort} is not one. "
+                "Use a real atlas, or a model trained with one: leave out `stand_in: true`."
+            )
+
+    def find_model(self, model: str) -> Applied:
+        """What a config's name for a model stands for."""
         if model in (by_name := pretrained_or_classical()):
             return Applied("fod", model, None)
         study_name, *words = model.split("/")

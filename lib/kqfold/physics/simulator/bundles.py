@@ -11,7 +11,7 @@ STREAMLINES = 160
 STEPS = 24  # from one station to the next
 
 
-def _streamlines(bundle: Bundle, random: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
+def tube_samples(bundle: Bundle, random: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
     """Points (P, 3) that fill the tube, and each one's tangent (P, 3), whose length is the volume it stands for."""
     stations = np.array(bundle.stations, float)
     if random is not None:
@@ -38,7 +38,7 @@ def bundle_field(
     bundle: Bundle, points: np.ndarray, random: np.random.Generator | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Of these (V, 3) template points: the indices of those in the bundle, its occupancy there, and its direction."""
-    samples, tangents = _streamlines(bundle, random)
+    samples, tangents = tube_samples(bundle, random)
     origin = samples.min(0) - MARGIN * CELL
     cells = np.rint((samples - origin) / CELL).astype(int)
     shape = cells.max(0) + MARGIN + 1

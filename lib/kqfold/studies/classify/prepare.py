@@ -68,7 +68,8 @@ def gather(study: ClassifyStudy, scans: Sequence[ScanProfiles], test: Sequence[S
     arrays = {"tensors": np.array([profiles.tensors for profiles in kept], np.float32)}
     if all(profiles.odfs is not None for profiles in kept):
         arrays["odfs"] = np.array([profiles.odfs for profiles in kept], np.float32)
-    origin: dict[str, Any] = {"atlas": first.atlas, "atlas_settings": study.atlas.absolute().model_dump(mode="json")}
+    key = "bundle_settings" if study.bundles else "atlas_settings"
+    origin: dict[str, Any] = {"atlas": first.atlas, key: study.extraction.absolute().model_dump(mode="json")}
     if length:
         origin["length"] = asdict(length)
     origin["protocols"] = [asdict(protocol) for protocol in sorted(trained_on)]

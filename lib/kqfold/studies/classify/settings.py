@@ -1,10 +1,12 @@
 """The settings of a study that tells patients from controls."""
 
-from collections.abc import Sequence
-from typing import ClassVar, Literal, Self
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
+from kqfold.bundles.settings import Tracking
 from kqfold.errors import InputError
 from kqfold.methods.registry import MethodSettings
 from kqfold.settings import Name
@@ -15,6 +17,7 @@ from kqfold.studies.scores import Score
 from kqfold.studies.settings import Study, check_unique
 from kqfold.tables import column_name
 from kqfold.tracts.settings import Atlas
+from kqfold.training.model import read_part
 
 Scheme = Literal["cv", "60/40", "90/10", "sites"]
 BASELINE, COVARIATES = "logistic", "covariates"  # the methods that join every study
@@ -38,6 +41,7 @@ class ClassifyStudy(Study):
     controls: str | None = None  # needed only if it has more than two values
     covariates: tuple[str, ...] | None = None  # by default, those of age, sex and site that the table has
     atlas: Atlas = Atlas()
+    bundles: Tracking | None = None  # track each scan's own bundles, in place of laying `atlas` over it
     tracts: tuple[str, ...] | None = Field(None, min_length=1)
     positions: int | None = Field(None, ge=2)  # average each tract down to so many
     least_coverage: float = Field(0.5, gt=0, le=1)  # a scan with a smaller share of the positions is left out
@@ -79,6 +83,8 @@ class ClassifyStudy(Study):
             raise ValueError("patients and controls are the same label")
         if self.label in (self.covariates or ()):
             raise ValueError(f"{self.label} is the label, so it can't be one of the covariates")
+        if self.bundles and "atlas" in self.model_fields_set:
+            raise ValueError("the tracts come from atlas or from bundles: remove one")
         if self.test_cohort == self.cohort:
             raise ValueError("test_cohort is the training cohort. Remove it: the splits set subjects aside")
         return self
@@ -86,6 +92,11 @@ class ClassifyStudy(Study):
     @property
     def cohorts(self) -> list[str]:
         return [self.cohort, self.test_cohort] if self.test_cohort else [self.cohort]
+
+    @property
+    def extraction(self) -> Atlas | Tracking:
+        """How each scan's tracts are found."""
+        return self.bundles or self.atlas
 
     @property
     def primary_name(self) -> str:
@@ -123,3 +134,11 @@ class ClassifyStudy(Study):
         if self.chosen_covariates(entries) and all(method.name != COVARIATES for method in self.methods):
             return [*self.runs, MethodSettings.model_validate(COVARIATES)]
         return self.runs
+
+
+def stored_extraction(model: Path, facts: Mapping[str, Any]) -> Atlas | Tracking:
+    """How the scans that trained a model folder had their tracts found. Before `align` existed, nothing was aligned."""
+    if "bundle_settings" in facts:
+        return read_part(model, "facts.bundle_settings", Tracking, facts["bundle_settings"])
+    atlas = read_part(model, "facts.atlas_settings", Atlas, facts.get("atlas_settings", {}))
+    return atlas if "align" in atlas.model_fields_set else atlas.model_copy(update={"align": False})
