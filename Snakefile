@@ -10,6 +10,7 @@ include: "rules/upsample.smk"
 include: "rules/tracts.smk"
 include: "rules/bundles.smk"
 include: "rules/classify.smk"
+include: "rules/stats.smk"
 include: "rules/report.smk"
 
 

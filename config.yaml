@@ -1,4 +1,4 @@
-# The demo: three small studies on simulated subjects. Copy it to start your own, and run
+# The demo: three small studies and a group comparison, on simulated subjects. Copy it to start your own, and run
 #   snakemake --cores all --configfile mine.yaml
 # docs/config.md lists every key, and examples/ has configs for real data.
 
@@ -51,6 +51,10 @@ studies:
     repeats: 1 # of 5-fold cross-validation
     shuffles: 5 # reruns with shuffled labels
 
-# To run a trained model on scans that have no ground truth, add a cohort of them and:
-# apply:
-#   new-scans: {cohort: mine, model: fods/mvvs}
+# `apply` takes each scan of a cohort through a model, such as fods/mvvs or kqnet, or to its bundles or tracts.
+apply:
+  motor: {cohort: clinic, tracts: {stand_in: true}} # for real scans, `tracts: true` or `bundles: true`
+
+# `stats` compares the groups along those tracts.
+stats:
+  motor-fa: {profiles: motor, formula: fa ~ group}

@@ -6,11 +6,13 @@ dependencies:
   - boto3 >=1.34
   - charset-normalizer >=3.3
   - dipy >=1.11
+  - formulaic >=1.1
   - jinja2 >=3.1
   - matplotlib-base >=3.9
   - nibabel >=5.3
   - numba >=0.61
   - numpy >=2.0
+  - pandas >=2.2
   - pillow
   - pip
   - platformdirs

@@ -61,6 +61,7 @@ def summary_args(wildcards):
             name: {"cohort": item.cohort, "sidecars": sidecars_of(name)} for name, item in settings.apply.items()
         },
         "datasets": datasets(),
+        "analyses": {name: Path(f"results/stats/{name}/report.html") for name in settings.stats},
         "leaks": split_warnings(plan),
     }
 

@@ -16,6 +16,7 @@ SCAN_COMMANDS = [name for name, command in _COMMANDS.items() if any(each.name ==
 OTHER_COMMANDS = (
     ("--help",),
     ("run", "--dry-run", "--forceall"),
+    ("stats", "nodes.csv", "stats", "--subjects=subjects.csv", "--formula=ad ~ group"),
     ("curves", "results/studies/patients", "curves.png"),
     ("check-device", "cpu", "--method=mvvs", "--patches=0"),
 )

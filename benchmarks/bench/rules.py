@@ -66,7 +66,8 @@ def cohort_config(folder: Path, atlas: Atlas) -> dict:
             | {"cohort": "clinic", "bundles": {"stand_in": True, "only": ["Right-M1"]}, "methods": ["logistic"]},
             "profiles": brief | {"cohort": "afq", "patients": "a", "methods": ["logistic"]},
         },
-        "apply": {"afq": {"cohort": "afq", "model": "profiles/logistic"}},
+        "apply": {"scored": {"cohort": "afq", "model": "profiles/logistic"}},
+        "stats": {"afq": {"profiles": "afq", "formula": "ad ~ group"}},
         "pretrain": {"kqnet": {"blocks": 4, "steps": 4, "network": {"method": "kqnet", "epochs": 1, "batch": 2}}},
     }
 

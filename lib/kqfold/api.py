@@ -2,22 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
-from pydantic import ValidationError
 
 from kqfold.data.arrays import ImageLike, TableLike, scan_of
 from kqfold.data.files import Reading
 from kqfold.errors import InputError
 from kqfold.results import Fods, Volumes
-from kqfold.settings import Settings
+from kqfold.settings import checked
 
 if TYPE_CHECKING:
     from kqfold.stages.bundles import Bundles
     from kqfold.stages.reconstruct import Reconstruction
-
-AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
 def reconstruct(
@@ -57,7 +54,7 @@ def reconstruct(
     """
     from kqfold.stages.reconstruct import reconstruct_scan
 
-    scan, settings = scan_of(dwi, gtab, bvals, bvecs, affine, mask), _checked(Reading, reading)
+    scan, settings = scan_of(dwi, gtab, bvals, bvecs, affine, mask), checked(Reading, reading)
     folder = Path(responses) if responses else None
     return reconstruct_scan(scan, None, settings, model, folder, device, normalise).detached()
 
@@ -87,9 +84,9 @@ def track(
     from kqfold.bundles.settings import Tracking
     from kqfold.stages.bundles import track_scan
 
-    scan, settings = scan_of(dwi, gtab, bvals, bvecs, affine, mask), _checked(Reading, reading)
+    scan, settings = scan_of(dwi, gtab, bvals, bvecs, affine, mask), checked(Reading, reading)
     chosen = {"atlas": atlas, "only": only, "template": template, "model": str(model), "seed": seed}
-    return track_scan(scan, None, settings, _checked(Tracking, chosen), device).detached()
+    return track_scan(scan, None, settings, checked(Tracking, chosen), device).detached()
 
 
 def fod(
@@ -112,7 +109,7 @@ def fod(
 
     if backend not in ("builtin", "mrtrix"):
         raise InputError(f"backend is {backend!r}. Choose builtin or mrtrix.")
-    scan, settings = scan_of(dwi, gtab, bvals, bvecs, affine, mask), _checked(Reading, reading)
+    scan, settings = scan_of(dwi, gtab, bvals, bvecs, affine, mask), checked(Reading, reading)
     return deconvolve_scan(scan, None, settings, backend, Path(responses) if responses else None).detached()
 
 
@@ -135,7 +132,7 @@ def correct(
     """
     from kqfold.stages.preprocess import correct_scan
 
-    scan, settings = scan_of(dwi, gtab, bvals, bvecs, affine, mask), _checked(Reading, reading)
+    scan, settings = scan_of(dwi, gtab, bvals, bvecs, affine, mask), checked(Reading, reading)
     return correct_scan(scan, None, settings, ["denoise"] * denoise + ["gibbs"] * gibbs).detached()
 
 
@@ -160,14 +157,6 @@ def upsample(
     from kqfold.stages.upsample import upsample_scan
     from kqfold.studies.upsample.targets import Targets
 
-    scan, settings = scan_of(dwi, gtab, bvals, bvecs, affine, mask), _checked(Reading, reading)
-    targets = _checked(Targets, {"directions": directions})
+    scan, settings = scan_of(dwi, gtab, bvals, bvecs, affine, mask), checked(Reading, reading)
+    targets = checked(Targets, {"directions": directions})
     return upsample_scan(scan, None, Path(model) if model else None, targets, settings, device).detached()
-
-
-def _checked(kind: type[AnySettings], values: dict[str, Any]) -> AnySettings:
-    try:
-        return kind(**values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"{first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}.") from None

@@ -12,6 +12,7 @@ from kqfold.errors import InputError
 from kqfold.methods.fod.kqnet.settings import Pretraining
 from kqfold.settings import Name, Settings
 from kqfold.sources.base import Cohort
+from kqfold.statistics.settings import CohortAnalysis
 from kqfold.studies.settings import Study, check_unique
 from kqfold.studies.upsample.targets import Targets
 from kqfold.tracts.settings import Atlas
@@ -77,6 +78,7 @@ class Config(Settings):
     cohorts: dict[Name, Annotated[Cohort, _chosen_by("source", SOURCES)]] = {}
     studies: dict[Name, Annotated[Study, _chosen_by("task", TASKS)]] = {}
     apply: dict[Name, Application] = {}
+    stats: dict[Name, CohortAnalysis] = {}
     pretrain: dict[Name, Pretraining] = {}
     trust: tuple[str, ...] = ()  # each a module:Class that a model folder may import
     device: Device = "cpu"
@@ -92,7 +94,7 @@ class Config(Settings):
     def _names_resolve(self) -> Self:
         if not (self.cohorts or self.pretrain):
             raise ValueError("cohorts: this key is required")
-        for section in ("cohorts", "studies", "apply", "pretrain"):
+        for section in ("cohorts", "studies", "apply", "stats", "pretrain"):
             check_unique(list(getattr(self, section)), f"entries under {section}")
         wanted = [(f"studies.{name}", cohort) for name, study in self.studies.items() for cohort in study.cohorts]
         wanted += [(f"apply.{name}", application.cohort) for name, application in self.apply.items()]
@@ -104,6 +106,13 @@ class Config(Settings):
                 raise ValueError(f"{key} names the cohort {cohort!r}, but the cohorts are {', '.join(self.cohorts)}")
             if key.endswith(".like") and getattr(self.cohorts[cohort], "like", None):
                 raise ValueError(f"{key} must name a cohort that has a gradient table of its own")
+        applied = [name for name, entry in self.apply.items() if entry.bundles or entry.tracts]
+        ready = [name for name, cohort in self.cohorts.items() if cohort.source == "afq" and name not in self.apply]
+        for name, analysis in self.stats.items():
+            if analysis.profiles not in (*applied, *ready):
+                raise ValueError(
+                    f"stats.{name}.profiles must name an entry under apply that has bundles or tracts, or an afq cohort"
+                )
         return self
 
 

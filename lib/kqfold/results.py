@@ -31,7 +31,7 @@ class Result:
     notes: tuple[str, ...]
     inputs: list[Path]  # the files that it was made from, which `save` never replaces
     settings: Mapping[str, object]
-    entries: Mapping[str, object] = field(default_factory=dict)  # of the sidecar, besides those of the quality step
+    entries: Mapping[str, Any] = field(default_factory=dict)  # of the sidecar, besides those of the quality step
 
     @property
     def affine(self) -> np.ndarray:

@@ -1,8 +1,11 @@
 """The base of everything that a user sets in a config."""
 
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from kqfold.errors import InputError
 
 # Names of cohorts, studies and methods become folders and Snakemake wildcards.
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_+-]*"
@@ -20,3 +23,16 @@ class Settings(BaseModel):
         # Jobs get their settings pickled. Before pydantic 2.14, a deferred model that arrives so can't be serialised.
         type(self).model_rebuild()
         super().__setstate__(state)
+
+
+AnySettings = TypeVar("AnySettings", bound=Settings)
+
+
+def checked(kind: type[AnySettings], values: Mapping[str, Any], named: Callable[[str], str] = str) -> AnySettings:
+    """Settings from a command's or a function's arguments. The error gives the first wrong one, as `named`."""
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = "".join(f"{named(str(key))}: " for key in first["loc"][:1])
+        raise InputError(f"{name}{first['msg'].removeprefix('Value error, ')}.") from None

@@ -24,7 +24,7 @@ _BATCH, _MOST_BATCHES = 2000, 15  # seeds
 # A fan would be all trunk, so a branch gets more seeds if the atlas has few guides in it, or if few seeds succeed.
 _BRANCH_MM = 12.0  # guides whose ends lie this near are one branch
 _EVENNESS = 0.7  # at 1, all branches would get as many streamlines
-_HARDEST = 0.15  # of the bundle's rate of success: a branch with less gets no more seeds for it
+_MIN_RELATIVE_SUCCESS = 0.15  # of the bundle's rate of success: a branch with less gets no more seeds for it
 
 _KEPT = 0.7  # of a branch's streamlines: those that the FODs support best, and that stay near their guides
 _MM_PER_E_FOLD = 1.5  # of mean distance from the guide, which counts as much as an amplitude e times lower
@@ -33,10 +33,10 @@ _STRAY_RATIO, _NEIGHBOURS, _COMPARED_POINTS = 3.0, 10, 16
 
 # A bundle is interrupted where few of the streamlines that arrive get through, though most do elsewhere.
 _WINDOW, _WINDOWS = 0.125, 25  # the share of the guide that is to be crossed, and the places tried
-_BLOCKED, _OPEN = 0.1, 0.5
+_MIN_PASSAGE, _MIN_MEDIAN_PASSAGE = 0.1, 0.5
 # Up to a fifth pass round a lesion by way of parallel bundles, and only a third round a sound bundle's tightest bend.
 # So between those, the tissue must also have lost most of its anisotropy.
-_NARROWED, _LESION_FA = 0.35, 0.4  # the second is a share of the bundle's median FA
+_MIN_LESION_PASSAGE, _LESION_FA = 0.35, 0.4  # the second is a share of the bundle's median FA
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,12 +69,17 @@ def find_bundle(name: str, guides: np.ndarray, fods: Field, fa: Volume, seed: in
     worst = middles[passage.argmin()]
     along = np.median(fa.at(guides[:, core]), axis=0)
     is_lesion = along[np.abs(places[core] - worst) < _WINDOW].min() < _LESION_FA * np.median(along)
-    if passage.min() < (_NARROWED if is_lesion else _BLOCKED) and np.median(passage) > _OPEN:
+    if (
+        passage.min() < (_MIN_LESION_PASSAGE if is_lesion else _MIN_PASSAGE)
+        and np.median(passage) > _MIN_MEDIAN_PASSAGE
+    ):
         share = (worst - CORE[0]) / (CORE[1] - CORE[0])
         return bundle("interrupted", f"only {passage.min():.0%} of its streamlines pass {share:.0%} of the way along")
+    if len(tracks) >= FEWEST:
+        tracks = tracks.select(~_are_strays(tracks))
     if len(tracks) < FEWEST:
         return bundle("not found", f"{len(tracks)} of {len(spans):,} seeds gave a streamline")
-    return bundle("found", tracks=tracks.select(~_are_strays(tracks)))
+    return bundle("found", tracks=tracks)
 
 
 def _best_of_seeds(
@@ -95,9 +100,10 @@ def _best_of_seeds(
         if _KEPT * is_whole.sum() >= STREAMLINES:
             break
         rates = _branch_means(is_whole, tried, branches)
-        shares = even / np.maximum(rates, _HARDEST * is_whole.mean() + 1e-9)
+        shares = even / np.maximum(rates, _MIN_RELATIVE_SUCCESS * is_whole.mean() + 1e-9)
     tracks, own = Tracks.joined(whole), tried[is_whole]
-    cost = tracks.fit[:, 1] / _MM_PER_E_FOLD - np.log(tracks.fit[:, 0])
+    amplitude, distance_mm = tracks.fit.T
+    cost = distance_mm / _MM_PER_E_FOLD - np.log(amplitude)
     best = np.argsort(cost - _branch_means(cost, own, branches)[own], kind="stable")[: int(_KEPT * len(tracks))]
     return tracks.select(np.sort(best)[-STREAMLINES:]), spans
 

@@ -33,7 +33,8 @@ def load_bundle_atlas(settings: Tracking, cache: Path | None = None) -> BundleAt
     if kind == "hcp1065":
         folder = settings.atlas or hcp1065.fetch(cache)
         named = hcp1065.read_bundles(folder)
-        wanted = tuple(hcp1065.short_name(each) if each in named else each for each in wanted or hcp1065.MAJOR)
+        short = {full.casefold(): hcp1065.short_name(full) for full in named}
+        wanted = tuple(short.get(each.casefold(), each) for each in wanted or hcp1065.MAJOR)
         name, template = hcp1065.NAME, hcp1065.read_template(folder)
         bundles = {hcp1065.short_name(bundle): lines for bundle, lines in named.items()}
     elif kind == "streamlines":

@@ -16,7 +16,7 @@ from kqfold.tracts.volumes import move
 
 NODES = 100  # as in AFQ
 FROM_MAPS = ("fa", "md", "ad", "rd", "free_water")
-MEASURES = ("fa", "md", "ad", "rd", "fibre_density", "free_water")
+MEASURES = ("fa", "md", "ad", "rd", "fibre_density", "free_water")  # fibre density is a share of a voxel full of fibres
 ASYMMETRIES = ("volume_ml", "fa", "md", "fibre_density")
 MASK_SHARE = 0.98  # of the streamlines' length, which a bundle's mask holds in as few voxels as can
 

@@ -32,7 +32,7 @@ def segment(
 
     Args:
         fods: (V, 45) of the mask's voxels, normalised, in MRtrix3's basis and world axes.
-        maps: (V,) `fa`, `md`, `ad`, `rd` and `free_water`.
+        maps: (V,) `fa`, `free_water`, and `md`, `ad` and `rd` in mm^2/s.
     """
     fa = Volume(np.zeros(grid.shape, np.float32), grid.affine)
     fa.data[mask] = maps["fa"]

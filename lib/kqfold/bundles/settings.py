@@ -1,6 +1,7 @@
 """Which bundles to track, from which atlas, and on which model's FODs."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Literal, Self
 
@@ -39,10 +40,10 @@ class Tracking(Settings):
     @field_validator("only", mode="before")
     @classmethod
     def _as_names(cls, given: object) -> object:
-        """Names may be joined by commas or spaces."""
+        """Names may be joined by commas."""
         words = [given] if isinstance(given, str) else given
         if isinstance(words, list | tuple):
-            return [name for each in words for name in str(each).replace(",", " ").split()]
+            return [name.strip() for each in words for name in str(each).split(",") if name.strip()]
         return given
 
     @model_validator(mode="after")
@@ -64,7 +65,7 @@ class Tracking(Settings):
             return "streamlines"
         if any((self.atlas / name).exists() for name in HCP1065_FILES):
             return "hcp1065"
-        if any("MATT" in file.name.upper() for file in self.atlas.iterdir()):
+        if any(re.search("S-?MATT", file.name, re.IGNORECASE) for file in self.atlas.iterdir()):
             return "smatt"
         raise InputError(
             f"{self.atlas} holds no atlas: neither HCP1065's {HCP1065_FILES[1]}, nor .tck files, nor SMATT's masks. "

@@ -21,6 +21,7 @@ CONE = 64  # directions of the 768: those within 33 degrees
 _CONE_COSINE = np.float32(np.cos(np.radians(30)))  # weights fall to zero here, inside every cone's edge
 _LOOKUP = 32  # cells along each axis of the table from a unit vector to the nearest of the 768
 _DISPLACED_MM = 6.0  # further from the guide counts as this far, so that a detour round a mass costs little
+_MEAN_AMPLITUDE = (4 * np.pi) ** -0.5  # for each unit of the l=0 coefficient
 MOST_STEPS = 250  # each way from a seed
 
 
@@ -29,9 +30,10 @@ class Rules(NamedTuple):
 
     step_mm: float = 1.0
     noise: float = 0.09  # radians at each step, along each axis
-    cutoff: float = 0.1  # the least amplitude of a normalised FOD. Fibres that fill a voxel and run every way give 0.08
+    cutoff: float = 0.065  # the least amplitude of a normalised FOD, in which a bundle's core has 0.3 or more
+    contrast: float = 1.15  # and the least against its mean over the sphere, so that isotropy supports no direction
     gap_steps: int = 2  # under the cutoff, that are bridged
-    guidance: float = 0.3  # the guide's weight in the cone's axis, against 1 for the last step
+    guidance: float = 0.6  # the guide's weight in the cone's axis, against 1 for the last step
     reach_mm: float = 12.0  # from the guide, past which a streamline is another bundle's
     overshoot_mm: float = 3.0  # beyond the guide's end
 
@@ -258,7 +260,8 @@ def _track(
                 mx, my, mz, level = _mean_direction(
                     fod, directions[nearest], bases[nearest % len(bases)], dx, dy, dz, amplitudes
                 )
-                if level >= rules.cutoff:
+                is_supported = level >= max(rules.cutoff, rules.contrast * fod[0] * _MEAN_AMPLITUDE)
+                if is_supported:
                     dx, dy, dz = mx, my, mz
                 elif taken - kept > rules.gap_steps:
                     break
@@ -286,7 +289,7 @@ def _track(
                 line[place, 3] = way * max(way * line[place, 3], way * line[place - way, 3])
                 logs, count = logs + np.log(max(level, rules.cutoff / 2)), count + 1
                 away += min(np.sqrt(distance), _DISPLACED_MM)
-                if level >= rules.cutoff:
+                if is_supported:
                     kept = taken
             ends[seed, (way + 1) // 2] = MOST_STEPS + way * kept + (way + 1) // 2
         fit[seed, 0], fit[seed, 1] = np.exp(logs / max(count, 1)), away / max(count, 1)

@@ -7,11 +7,12 @@ import typer
 
 from kqfold import threads as thread_limits
 from kqfold.bundles.settings import Tracking
-from kqfold.cli.options import Device, Out, Threads, Trusted, say, scan_command
+from kqfold.cli.options import Device, Out, Threads, Trusted, from_options, say, scan_command
 from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.registry import DEFAULT_METHOD
 from kqfold.methods.trust import trust
+from kqfold.statistics.settings import Analysis
 from kqfold.studies.upsample.targets import DIRECTIONS, MAX_DIRECTIONS, Targets
 from kqfold.tracts.settings import Atlas
 
@@ -191,6 +192,39 @@ def classify(
     prediction = classify_scan(files, reading, model, out, atlas, template, device)
     say(prediction["warnings"])
     typer.echo(f"{prediction['predicted']} (score {prediction['score']:.2f}). {prediction['notice']}")
+
+
+@app.command()
+def stats(
+    profiles: Annotated[Path, typer.Argument(metavar="PROFILES", help="A cohort's profiles.tsv, or AFQ's nodes.csv.")],
+    out: Out,
+    formula: Annotated[str, typer.Option(help='The model, such as "fa ~ group + age + sex".')],
+    subjects: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="A row for each subject, with any columns that PROFILES lacks.")
+    ] = None,
+    reference: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=LEVEL", help="A reference level. Default: the controls, or else the first."),
+    ] = None,
+    sessions: Annotated[Literal["first", "mean"], typer.Option(help="What to take of repeated scans.")] = "first",
+    patient: Annotated[
+        str | None, typer.Option(metavar="SUBJECT", help="Give this person's z-scores against the controls instead.")
+    ] = None,
+    permutations: int = Analysis.model_fields["permutations"].default,
+    seed: int = 0,
+    threads: Threads = None,
+) -> None:
+    """Compare groups along their tracts by a linear model, with p-values corrected by permutation."""
+    from kqfold.stages.stats import stats
+
+    if bare := [each for each in reference or () if "=" not in each]:
+        raise InputError(f"--reference {bare[0]} names no column. Write it as group={bare[0]}.")
+    levels = dict(each.split("=", 1) for each in reference or ())
+    given = {"reference": levels, "sessions": sessions, "patient": patient, "permutations": permutations, "seed": seed}
+    analysis = from_options(Analysis, formula=formula, **given)
+    thread_limits.limit(threads)
+    say(stats(profiles, out, analysis, subjects))
+    say([f"Wrote {out / 'tracts.tsv'}, {out / 'nodes.tsv'} and {out / 'report.html'}"])
 
 
 @app.command()

@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
-from pydantic import ValidationError
 
 from kqfold import threads as thread_limits
 from kqfold.data.files import Reading, ScanFiles
-from kqfold.errors import InputError
+from kqfold.settings import AnySettings, checked
 
 Out = Annotated[Path, typer.Argument(metavar="OUT", help="Folder for the results. Only kqfold's own are replaced.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Threads to use. Default: all that are available.")]
@@ -68,12 +67,7 @@ def scan_command(function: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(function)
     def command(threads: int | None, **values: Any) -> None:
         files = ScanFiles(**{name: values.pop(name) for name in ScanFiles.model_fields})
-        try:
-            reading = Reading(**{name: values.pop(name) for name in Reading.model_fields})
-        except ValidationError as error:
-            first = error.errors()[0]
-            option = str(first["loc"][0]).replace("_", "-")
-            raise InputError(f"--{option}: {first['msg'].removeprefix('Value error, ')}.") from None
+        reading = from_options(Reading, **{name: values.pop(name) for name in Reading.model_fields})
         thread_limits.limit(threads)
         if values.get("device", "cpu") != "cpu":  # before any file is read, and even for a method with no network
             from kqfold.training.network import find_device
@@ -89,6 +83,11 @@ def scan_command(function: Callable[..., None]) -> Callable[..., None]:
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {p.name: p.annotation for p in parameters}
     return command
+
+
+def from_options(kind: type[AnySettings], **values: Any) -> AnySettings:
+    """Settings from a command's options, with a wrong one named as it was typed."""
+    return checked(kind, values, lambda name: "--" + name.replace("_", "-"))
 
 
 def say(notes: Iterable[str]) -> None:

@@ -13,8 +13,8 @@ LOSS = 0.25  # of a slice's signal, against the slices around it
 _WIDE_LOSS = 0.35  # or against the whole brain, from which sound slices differ more
 _COMMON_LOSS = 0.4  # in every volume at once, where the ratio is no help
 _GAIN = 0.5  # b=0 is this much too bright
-_OWN_SHARE = 2 / 3  # of a jump in the ratio, the least that the image at fault must show by itself
-_OTHER_SHARE = 1 / 3  # and of that, the most that the other image may show
+_MIN_SHARE_OF_JUMP = 2 / 3  # of a jump in the ratio, the least that the image at fault must show by itself
+_MAX_SHARE_IN_OTHER = 1 / 3  # and of that, the most that the other image may show
 _NARROW, _WIDE = 5, 17  # slices: windows that bridge a stretch of 4, and of 16
 _TISSUE_QUANTILE = 1 / 3  # fluid raises both b=0 and the ratio, so a low quantile is tissue's
 _MEDIAN_VOLUMES = 9
@@ -79,18 +79,18 @@ def _errors(
     ratio: np.ndarray, b0: np.ndarray, weighted: np.ndarray, is_broad: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """From tissue's levels in each slice, by what share the b=0 image and the weighted ones are too bright there."""
-    b0_error = np.maximum(_wide_dip(ratio), _wide_dip(b0) / _OWN_SHARE)
+    b0_error = np.maximum(_wide_dip(ratio), _wide_dip(b0) / _MIN_SHARE_OF_JUMP)
     weighted_error = np.zeros(len(ratio))
     if is_broad.sum() >= _NARROW:
         ratio, b0, weighted = ratio[is_broad], b0[is_broad], weighted[is_broad]
-        rise, common = _peak(ratio), np.maximum(_dip(b0, _NARROW), _dip(weighted, _NARROW))
-        common *= common < -_COMMON_LOSS
+        rise, common_loss = _peak(ratio), np.maximum(_dip(b0, _NARROW), _dip(weighted, _NARROW))
+        common_loss *= common_loss < -_COMMON_LOSS
         # Fluid, as between the hemispheres, brightens b=0 and darkens the rest. A fault does only one.
         gain, loss = _peak(b0), _dip(weighted, _WIDE)
-        bright = np.minimum(rise, gain / _OWN_SHARE) * (-loss < _OTHER_SHARE * gain / (1 + gain))
-        b0_error[is_broad] = np.where(bright > _GAIN, bright, np.minimum(b0_error[is_broad], common))
-        dark = np.maximum(1 / (1 + rise) - 1, loss / _OWN_SHARE) * (gain < -_OTHER_SHARE * loss)
-        weighted_error[is_broad] = np.minimum(dark, common)
+        b0_excess = np.minimum(rise, gain / _MIN_SHARE_OF_JUMP) * (-loss < _MAX_SHARE_IN_OTHER * gain / (1 + gain))
+        b0_error[is_broad] = np.where(b0_excess > _GAIN, b0_excess, np.minimum(b0_error[is_broad], common_loss))
+        weighted_loss = np.maximum(1 / (1 + rise) - 1, loss / _MIN_SHARE_OF_JUMP) * (gain < -_MAX_SHARE_IN_OTHER * loss)
+        weighted_error[is_broad] = np.minimum(weighted_loss, common_loss)
     return b0_error, weighted_error
 
 

@@ -23,6 +23,12 @@ _NOISE, _NOISE_CONTRAST = 0.1, 0.35  # smoothed noise is this unlike the head, a
 _AIR = 0.3  # of the brain's weighted signal. What is brighter around it is fluid, as in a cropped image
 _ALIKE = 0.8  # the correlation from which a volume is taken for an image of another kind
 _TRACE = 0.35  # of the usual difference between a volume and its shell's mean
+_SURELY_B0 = 1.5  # times the main shell's level: with no b=0 to compare, no weighted volume is so bright
+_B0_LEVEL = 0.8  # of a listed b=0's level, the least of one that is listed as weighted
+_NEARER = (0.25, 0.5)  # times as unlike one kind of image as the other: to be relabelled as b=0, and to be dropped
+_LOW_SHELL = 0.6  # of the main shell's b. A lower one looks much like b=0
+_BLANK_AIR = 0.3  # the share of the air that is zero in a derived image, over that in the measured ones
+_NO_B0 = 0.15  # the correlation with b=0 under which a listed one shows no brain
 _BLANK = "is blank, or noise alone"
 
 
@@ -63,6 +69,7 @@ class Content:
 
 
 def identify_volumes(samples: Samples, listing: Listing) -> Content:
+    """Refuses a phase series, a scan with no b=0, and a table whose b=0 entries are not the image's."""
     head = samples.head
     _check_magnitude(head, samples.air)
     listed, directed = listing.b0, ~listing.b0 & listing.directions.any(axis=1)
@@ -86,12 +93,14 @@ def identify_volumes(samples: Samples, listing: Listing) -> Content:
     wrong |= dict.fromkeys(np.flatnonzero(listed & is_noise).tolist(), "shows no brain")
     if b0 is None:
         relabel = is_bright & ~listed & ~directed  # as GE writes b=0
-        misplaced = levels > 1.5 * np.median(levels[main])
+        misplaced = levels > _SURELY_B0 * np.median(levels[main])
         misplaced &= directed & (listing.bvals >= b - 1)
     else:
         as_b0, as_weighted = _correlation(head, b0), _correlation(head, weighted)
-        relabel = ~listed & is_bright & (1 - as_b0 < 0.25 * (1 - as_weighted)) & (levels > 0.8 * np.median(b0))
-        relabel &= ~directed | (listing.bvals >= 0.6 * b)  # a low shell looks much like b=0
+        relabel = (
+            ~listed & is_bright & (1 - as_b0 < _NEARER[0] * (1 - as_weighted)) & (levels > _B0_LEVEL * np.median(b0))
+        )
+        relabel &= ~directed | (listing.bvals >= _LOW_SHELL * b)
         relabel &= as_b0 > _correlation(head, _adc(b0, weighted))
         misplaced = relabel & directed
     if wrong and misplaced.any():
@@ -117,7 +126,11 @@ def identify_volumes(samples: Samples, listing: Listing) -> Content:
         for flags in [np.isin(range(len(listed)), [index for index in wrong if wrong[index] == why])]
     ]
     sole = np.setdiff1d(np.flatnonzero(listed | relabel), list(wrong))
-    if len(sole) == 1 and samples.air.size and np.mean(samples.air[sole] <= 0) > np.mean(samples.air[main] <= 0) + 0.3:
+    if (
+        len(sole) == 1
+        and samples.air.size
+        and np.mean(samples.air[sole] <= 0) > np.mean(samples.air[main] <= 0) + _BLANK_AIR
+    ):
         findings.append(
             Finding(
                 f"The only b=0 volume, volume {sole[0]}, is blank around the head, where the others have noise. "
@@ -161,7 +174,7 @@ def _not_b0(
     as_adc = np.array([_correlation(head[bright], each) for each in _adc(head[bright], weighted)]).reshape(
         likeness.shape
     )
-    is_adc = ((as_adc > _ALIKE) & (1 - as_adc < 0.5 * (1 - likeness)) & (as_adc > as_adc.T)).any(axis=0)
+    is_adc = ((as_adc > _ALIKE) & (1 - as_adc < _NEARER[1] * (1 - likeness)) & (as_adc > as_adc.T)).any(axis=0)
     if is_adc.all():
         return wrong, None
     # Volumes of one kind outvote the rest. Between two, b=0 is the one with the weighted images' shading.
@@ -171,11 +184,11 @@ def _not_b0(
     for index in np.flatnonzero(listed):
         if index in bright[is_adc]:
             wrong[int(index)] = "is an ADC map"
-        elif as_weighted[index] > _ALIKE and 1 - as_weighted[index] < 0.5 * (1 - as_b0[index]):
+        elif as_weighted[index] > _ALIKE and 1 - as_weighted[index] < _NEARER[1] * (1 - as_b0[index]):
             wrong[int(index)] = "is a trace or a weighted image"
         elif as_b0[index] > _ALIKE:
             wrong.pop(int(index), None)  # dim, but that is a gain or a loss of signal
-        elif as_b0[index] < 0.15:
+        elif as_b0[index] < _NO_B0:
             wrong[int(index)] = "shows no brain"
     return wrong, b0
 

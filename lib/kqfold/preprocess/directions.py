@@ -51,7 +51,7 @@ def check_directions(
         raise InputError(f"{listing.vector_path}: {problem}")
     if problem:
         cause = problem.partition(". ")[0]
-        return [Finding(f"The table is used as gradient_axes says, but {cause}.")], []
+        return [*findings, Finding(f"The table is used as gradient_axes says, but {cause}.")], []
     unchecked = ["a flipped axis"] if coherence is None else coherence.unchecked
     if unchecked and reading.gradient_axes == "check":
         return findings, [
@@ -111,7 +111,9 @@ def angular_fit(scan: Scan) -> tuple[float, int]:
         shared += shared.T
         count, directions = len(shared), scan.gradients.directions[members]
         most, chance = np.linalg.eigvalsh(shared)[-5:].sum(), 5 / (count - 1) * np.trace(shared)
-        if most - chance < _CLEAR_OF_NOISE * np.sqrt(5 * len(one)) / count * 5:
+        # Under noise alone each entry is a sum of len(one) products of size 1 / count, and five eigenvalues are added.
+        standard_error = 5 * np.sqrt(5 * len(one)) / count
+        if most - chance < _CLEAR_OF_NOISE * standard_error:
             continue
         bases = (np.linalg.qr(sh.basis(np.roll(directions, shift, axis=0), 2))[0] for shift in (0, *_SHIFTS))
         fit, *shifted = ((np.trace(basis.T @ shared @ basis) - chance) / (most - chance) for basis in bases)

@@ -25,7 +25,7 @@ from kqfold.preprocess.motion import Motion, estimate_motion
 from kqfold.preprocess.outliers import Outliers, find_outliers
 
 LOST_VOLUME = 0.7  # of its voxels: a volume that has lost more is dropped whole
-_MISLEADS = 0.04  # and from here, its gaps are filled before its pose is estimated
+_FILL_BEFORE_REGISTRATION = 0.04  # and from here, its gaps are filled before its pose is estimated
 _GROSS_LOSS = 0.4  # of a slice's signal
 _WIDE_GAP = 0.8  # where this share of the voxels around is lost, what fills the gap says nothing of the pose
 
@@ -45,6 +45,10 @@ class Inspection:
 
 
 def inspect(reader: ScanReader, realign: bool) -> Inspection:
+    """Estimate every correction, and apply none. Mostly lost volumes are dropped, and the rest looked at again.
+
+    Without `realign`, motion is measured but no volume is to be moved.
+    """
     listing, grid, coarse = reader.listing, reader.grid, CoarseGrid(reader.grid)
     given, notes = reader.given_mask()
     means, everything = MeanImages(), np.ones(len(listing.bvals), bool)
@@ -105,18 +109,18 @@ def estimate_correction(
     """From a scan's coarse volumes, their samples, and a way to read the full ones. The findings are of gains."""
     coarse, gradients, grid = CoarseGrid(scan.grid), scan.gradients, scan.grid
 
-    def given(transforms: np.ndarray, samples: Samples) -> tuple[Correction, list[Finding]]:
+    def correction_for(transforms: np.ndarray, samples: Samples) -> tuple[Correction, list[Finding]]:
         gains, findings = estimate_gains(samples, gradients, keep, realign * np.log(np.linalg.det(transforms)))
         return Correction(grid, gains, find_outliers(scan, transforms, gains), transforms), findings
 
     # Motion makes slices look like outliers, and outliers mislead the registration, so each is estimated in turn.
     still = np.tile(np.eye(4), (len(gradients), 1, 1))
-    correction, findings = given(still, samples)
+    correction, findings = correction_for(still, samples)
     known = correction.outliers.grossest(_GROSS_LOSS)
     if known.share.max() > LOST_VOLUME:
         return None, replace(correction, outliers=known), findings  # those volumes go first
     for _ in range(2):
-        images, gaps, is_damaged = small, {}, _damage(known, scan).max() > _MISLEADS
+        images, gaps, is_damaged = small, {}, _damage(known, scan).max() > _FILL_BEFORE_REGISTRATION
         if is_damaged:
             images = [
                 coarse.reduce(each) for each in Correction(grid, np.ones(len(still)), known, still).filled(volumes())
@@ -127,12 +131,12 @@ def estimate_correction(
         motion = estimate_motion(images, scan.mask, coarse, gradients, gaps)
         transforms = motion.transforms if motion else still
         if is_damaged or (transforms != correction.transforms).any():
-            correction, findings = given(
+            correction, findings = correction_for(
                 transforms, Samples.of(images, ~gradients.b0, coarse) if is_damaged else samples
             )
         changed = np.abs(_damage(correction.outliers, scan) - _damage(known, scan)).max()
         known = correction.outliers
-        if motion is None or changed < _MISLEADS or known.share.max() > LOST_VOLUME:
+        if motion is None or changed < _FILL_BEFORE_REGISTRATION or known.share.max() > LOST_VOLUME:
             break
     if motion and not realign:
         return replace(motion, transforms=still), replace(correction, transforms=still), findings

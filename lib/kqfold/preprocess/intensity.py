@@ -24,6 +24,8 @@ _MOST_RUNS = 8
 _LEAST_SCATTER = 0.008  # of log brightness, once its dependence on direction has been fitted
 _BY_DIRECTION = (0.01, 0.06)  # the range of that dependence: from anatomy alone, to cross terms of the gradients
 _SHELL_STEP = 0.12  # two groups of a shell this far apart may be two shells
+_SCALE_SIGMAS = 3.0  # standard deviations at which a misfit's weight in the robust fit is a quarter
+_CAUCHY_SCALE, _PRIOR_COST = 0.02, 0.25  # in the cost that compares fits: of a misfit, and a squared coefficient
 _FEW_WEIGHTED = 1 / 3  # of the weighted volumes: a run with fewer may not be the one that its b=0 belongs to
 _CONTRADICTS = 3.0  # standard errors by which the weighted volumes alone fall short of a change
 _SMOOTHED_CONTRAST = 0.5  # of UNLIKE_CONTRAST, the least that smoothing leaves. A moved b=0's blur leaves less
@@ -94,7 +96,8 @@ def estimate_gains(
             _check_one_shell(samples, gradients, keep, group, ~group, levels)
     log_gains = _tied_to_b0(samples, gradients, run, log_gains)
     # Stretching spreads the signal over more voxels, unless the scanner has made up for that.
-    spread = -stretch * (fit[nuisance.shape[1] - shells.shape[1] - 1] < -0.5)
+    stretch_slope = fit[nuisance.shape[1] - shells.shape[1] - 1]  # -1 if it has not, and 0 if it has
+    spread = -stretch * (stretch_slope < -0.5)
     return np.exp(log_gains + spread), findings
 
 
@@ -197,12 +200,14 @@ def _robust_fit(designs: np.ndarray, values: np.ndarray, penalised: int) -> tupl
     prior = np.diag(np.arange(size) < penalised)
     for _ in range(8):
         weighted = designs.mT * weights[:, None]
-        inverse = np.linalg.inv(weighted @ designs + prior * (scale[..., None] / 3) ** 2 + 1e-7 * np.eye(size))
+        inverse = np.linalg.inv(
+            weighted @ designs + prior * (scale[..., None] / _SCALE_SIGMAS) ** 2 + 1e-7 * np.eye(size)
+        )
         fit = inverse @ (weighted @ values)[..., None]
         misfit = np.abs(values - (designs @ fit)[..., 0])
         # A fit of p terms can pass through p values, so the scatter is read from the rest.
         scatter = 1.4826 * np.median(np.sort(misfit, axis=1)[:, min(size // 2, count // 2) :], axis=1, keepdims=True)
-        scale = np.maximum(scale / 2, 3 * np.maximum(scatter, _LEAST_SCATTER))
+        scale = np.maximum(scale / 2, _SCALE_SIGMAS * np.maximum(scatter, _LEAST_SCATTER))
         weights = 1 / (1 + (misfit / scale) ** 2) ** 2
     freedom = weights.sum(axis=1) - np.trace(inverse @ weighted @ designs, axis1=1, axis2=2)
     scatter = np.maximum(scatter, np.sqrt((weights * misfit**2).sum(axis=1) / freedom.clip(1))[:, None])
@@ -210,7 +215,7 @@ def _robust_fit(designs: np.ndarray, values: np.ndarray, penalised: int) -> tupl
     return (
         fit[..., 0],
         errors,
-        np.log1p((misfit / 0.02) ** 2).sum(axis=1) + (fit[:, :penalised] ** 2).sum(axis=(1, 2)) / 4,
+        np.log1p((misfit / _CAUCHY_SCALE) ** 2).sum(axis=1) + (fit[:, :penalised] ** 2).sum(axis=(1, 2)) * _PRIOR_COST,
     )
 
 

@@ -40,7 +40,7 @@ class Motion:
     turn_degrees: np.ndarray  # (N, 3) rotation vectors, in world axes
     displacement_mm: np.ndarray  # (N,) the mean over the brain that the head's motion caused
     eddy_mm: np.ndarray  # (N,) and that eddy currents did
-    is_out: bool  # whether moving the volumes back makes them agree clearly better
+    needs_realignment: bool  # whether moving the volumes back makes them agree clearly better
 
     @property
     def resampled(self) -> np.ndarray:
@@ -91,7 +91,7 @@ def estimate_motion(
 
     with threadpool_limits(1 if len(shells) > 2 else None):
         threads.each(align, shells[::-1])
-    is_out = improvement > _CLEARLY_BETTER
+    needs_realignment = improvement > _CLEARLY_BETTER
 
     poses, head = _split_eddy_currents(poses, gradients)
     offsets, offset, before = np.tile(np.eye(4), (len(poses), 1, 1)), np.eye(4), None
@@ -100,18 +100,20 @@ def estimate_motion(
         mean = registration.mean([volumes[index] for index in some], poses[some])
         if before is not None:
             step, gain = registration.align_contrasts(before, mean)
-            is_out[members] |= gain > _EDGES_BETTER and registration.distance(step, np.eye(4)) > _BETWEEN_SHELLS_MM
+            needs_realignment[members] |= (
+                gain > _EDGES_BETTER and registration.distance(step, np.eye(4)) > _BETWEEN_SHELLS_MM
+            )
             offsets[members] = offset = step @ offset
         before = mean
-    if is_out.any():  # in a still scan the offsets are the method's own error
+    if needs_realignment.any():  # in a still scan the offsets are the method's own error
         poses, head = poses @ offsets, head @ offsets
     back = np.linalg.inv(_reference(head, gradients, registration))
     poses, head = poses @ back, head @ back
 
     to_voxels = coarse.to_full @ registration.to_voxels
     transforms = to_voxels @ poses @ np.linalg.inv(to_voxels)
-    is_left = registration.distance(poses, np.eye(4)) < _NEGLIGIBLE * voxel
-    transforms[is_left | ~is_out.any()] = np.eye(4)
+    is_negligible = registration.distance(poses, np.eye(4)) < _NEGLIGIBLE * voxel
+    transforms[is_negligible | ~needs_realignment.any()] = np.eye(4)
     to_world = grid.affine @ to_voxels
     in_world = rigid_part(to_world @ head @ np.linalg.inv(to_world))
     return Motion(
@@ -121,7 +123,7 @@ def estimate_motion(
         Rotation.from_matrix(in_world[:, :3, :3]).as_rotvec(degrees=True),
         registration.distance(head, np.eye(4)),
         registration.distance(poses, head),
-        bool(is_out.any()),
+        bool(needs_realignment.any()),
     )
 
 

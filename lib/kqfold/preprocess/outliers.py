@@ -22,13 +22,19 @@ RMS_RATIO, RMS_ERROR = 2.2, 0.12
 VOLUME_ERROR = 0.2  # in the median slice, from which a volume is lost whole
 B0_VOLUME_ERROR = 0.12  # the same at b=0, where direction plays no part
 
-_COHERENT = 0.7  # anisotropy moves a slice's mean by less than this share of its usual RMS error
+_MAX_ANISOTROPY_BIAS = 0.7  # anisotropy moves a slice's mean by less than this share of its usual RMS error
 _DARK = 0.65  # of the same slice's usual mean
 _BY_DIRECTION = 0.05  # the most that is put down to a volume's direction
-_FEW, _CAUTION = (6, 10), (1.6, 1.0)  # few directions predict each other poorly, so their limits are wider
+_FEW_DIRECTIONS, _FEW_DIRECTIONS_SLACK = (
+    (6, 10),
+    (1.6, 1.0),
+)  # few directions predict each other poorly, so their limits are wider
 _SUSPECT = 1.25  # times the usual RMS error
 _NOISIER_GROUP = 3  # volumes. One or two that are unlike the rest throughout are outliers
-_MOVED_RMS = (3.0, 1.3)  # b=0's and the rest's. After motion a point's nearest slice may be half a voxel from it
+_MOVED_RMS_FACTORS = (
+    3.0,
+    1.3,
+)  # b=0's and the rest's. After motion a point's nearest slice may be half a voxel from it
 _ALWAYS_LOST = 0.6  # of a slice's signal, however much its volumes differ
 _NEARLY_WORST = 0.8  # of a slice's highest score: the volumes that are taken out together
 _SAMPLE = 40_000  # voxels
@@ -163,11 +169,11 @@ def _judge(
         noisier = _over_slices(rms / np.maximum(usual, 1e-6), judged & ~lost)
         if (noisier > _SUSPECT).sum() >= _NOISIER_GROUP:
             rms /= noisier.clip(1)
-        least = RMS_ERROR * (_MOVED_RMS[is_weighted] if is_moved else 1)
+        least = RMS_ERROR * (_MOVED_RMS_FACTORS[is_weighted] if is_moved else 1)
         by_pattern = rms / np.maximum(RMS_RATIO * usual, least) * (volumes > 2)
         most = VOLUME_ERROR if is_weighted else B0_VOLUME_ERROR
         score = np.maximum(_by_mean(error, judged, lost, usual, spread.clip(1), most), by_pattern) * judged
-        score /= np.interp(volumes, _FEW, _CAUTION) if is_weighted else 1
+        score /= np.interp(volumes, _FEW_DIRECTIONS, _FEW_DIRECTIONS_SLACK) if is_weighted else 1
         fresh = np.where(lost, 0, score)
         found = (score > 1) & (lost | (fresh >= _NEARLY_WORST * fresh.max(axis=1, keepdims=True)))
         found &= np.argsort(np.argsort(-score, axis=1), axis=1) < max(volumes // 2, volumes - MIN_DIRECTIONS)
@@ -190,7 +196,7 @@ def _by_mean(
         return np.asarray(np.maximum(-values, values / 2 * (volumes > 2)))
 
     usual = _typical(np.abs(error), judged & ~lost) if volumes > 3 else 0
-    limit = np.maximum(MEAN_ERROR, np.maximum(_COHERENT * usual_rms, MEAN_SPREADS * usual)) * spread
+    limit = np.maximum(MEAN_ERROR, np.maximum(_MAX_ANISOTROPY_BIAS * usual_rms, MEAN_SPREADS * usual)) * spread
     overall = _over_slices(error, judged)
     by_slice = loss(error - overall.clip(-_BY_DIRECTION, _BY_DIRECTION)) / np.minimum(limit, _ALWAYS_LOST)
     is_throughout = (judged & (loss(error) > most / 2)).sum(axis=0) > 0.8 * judged.sum(axis=0)

@@ -38,7 +38,8 @@ def find_spikes(scan: Scan, suspects: np.ndarray) -> np.ndarray:
             expected = np.mean([plane(each, np.array([volume])) for each in beside], axis=0)
         amplitudes[index, volume] = _stripes((own - expected) * inside, inside) / max(own.sum(), 1e-30)
     # A spike shows more faintly in each slice whose prediction it is part of.
-    strongest = np.maximum(amplitudes.max(axis=1, keepdims=True), ndimage.maximum_filter1d(amplitudes, 3, axis=0))
+    in_shell = np.array([amplitudes[:, gradients.shell == shell].max(axis=1) for shell in gradients.shell]).T
+    strongest = np.maximum(in_shell, ndimage.maximum_filter1d(amplitudes, 3, axis=0))
     return np.asarray((amplitudes > LEAST_AMPLITUDE) & (amplitudes > 0.75 * strongest))
 
 

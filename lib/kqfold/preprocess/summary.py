@@ -57,7 +57,7 @@ def by_volume(motion: Motion | None, outliers: Outliers, keep: np.ndarray, grid:
 
 
 def motion_findings(motion: Motion | None, realign: bool) -> list[Finding]:
-    if motion is None or not motion.is_out:
+    if motion is None or not motion.needs_realignment:
         return []
     head, eddy = motion.displacement_mm.max(), motion.eddy_mm.max()
     causes = [f"Head motion displaced the brain by up to {head:.1f} mm."] * bool(head > min(_NAMED_MM, eddy))
@@ -91,14 +91,16 @@ def outlier_findings(outliers: Outliers, keep: np.ndarray, grid: Grid) -> list[F
 
 def loss_findings(lost: np.ndarray, dropped: float, snr: float) -> list[Finding]:
     """What makes a scan doubtful after all has been mended. `dropped` is the share of volumes that were lost whole."""
-    lost_share, undetermined_share = 1 - (1 - lost.mean(dtype=float)) * (1 - dropped), (lost == 1).mean()
+    is_undetermined = lost == 1  # these are counted apart, since they may lack only their b=0
+    lost_share = 1 - (1 - np.where(is_undetermined, 0, lost).mean(dtype=float)) * (1 - dropped)
+    undetermined_share = is_undetermined.mean()
     faults = []
     if lost_share > MOST_LOST:
         faults.append(f"{lost_share:.0%} of the scan's samples are lost.")
     if undetermined_share > MOST_UNDETERMINED:
         faults.append(
             f"{undetermined_share:.0%} of the brain is left with no b=0 or under {MIN_DIRECTIONS} measured directions. "
-            "Its results rest on predicted samples."
+            "Its results can't be trusted."
         )
     if snr < LEAST_SNR:
         faults.append(f"The signal at b=0 is only {snr:.1f} times the noise.")

@@ -128,6 +128,7 @@ def track_scan(
     summary = {"quality": fods.quality.verdict, "bundles found": f"{len(found.measured)} of {len(found.bundles)}"}
     entries = {
         "Atlas": atlas.name,
+        "Method": fods.entries["Summary"]["method"],
         "Registration": asdict(found.quality),
         "Tracking": Rules()._asdict(),
         "Seeds": {bundle.name: {"success": bundle.success, "passage": bundle.passage} for bundle in found.bundles},

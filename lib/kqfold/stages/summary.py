@@ -9,7 +9,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from kqfold.provenance import write_json
+from kqfold.provenance import read_json, write_json
 from kqfold.report.page import render, write_page
 from kqfold.stages.scan_tables import DONE, Rows, scan_rows
 from kqfold.studies.scores import COLUMNS, POOLED
@@ -28,11 +28,12 @@ def summarise_run(
     set_aside: Path,
     page: Path,
     leaks: Iterable[str] = (),
+    analyses: Mapping[str, Path] | None = None,
 ) -> list[Path]:
     """Join the studies' tables and sections, and mark `datasets`, given with their links, as BIDS derivatives.
 
     A study has its `metrics`, `section`, `cohorts` and `scored` (see `_with_protocols`). A cohort has `simulated`,
-    `notes` and `qc_folders`. An application has its `cohort` and `sidecars`.
+    `notes` and `qc_folders`. An application has its `cohort` and `sidecars`. `analyses` are the pages of `stats`.
     """
     quality = {name: scan_rows(cohort["qc_folders"]) for name, cohort in cohorts.items()}
     applied = {
@@ -59,6 +60,7 @@ def summarise_run(
         "overview.html",
         cohorts=[{**cohort, "name": name, "rows": quality[name]} for name, cohort in cohorts.items()],
         applications={name: _by_protocol(rows) for name, rows in applied.items()},
+        analyses={name: read_json(path.with_name("stats.json")) for name, path in (analyses or {}).items()},
         version=version("kqfold"),
     )
     sections = [Markup(study["section"].read_text(encoding="utf-8")) for study in studies.values()]

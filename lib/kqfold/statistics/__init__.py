@@ -1,0 +1,1 @@
+"""Linear models of tract profiles, with p-values corrected by permutation."""
