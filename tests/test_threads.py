@@ -45,7 +45,7 @@ app({}, standalone_mode=False)
 JOB = """
 from types import SimpleNamespace as Job
 from kqfold.workflow.job import run
-run(Job(threads=1, output={}, log=["log"], params=Job(args={})), lambda: None)
+run(Job(threads=1, config={"trust": []}, output={}, log=["log"], params=Job(args={})), lambda: None)
 """
 ONE_CORE = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
 CASES = {
