@@ -72,7 +72,7 @@ def read_table(path: Path, key: Collection[str] = ()) -> list[Row]:
     above it; otherwise it is the first line of several cells.
     """
     lines = io.StringIO(read_text(path), newline="").readlines()
-    start, delimiter = _find_header(path, lines, key)
+    start, delimiter = find_header(path, lines, key)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = []
     try:
@@ -160,7 +160,7 @@ def some(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(listed[:most]) + more
 
 
-def _find_header(path: Path, lines: list[str], key: Collection[str]) -> tuple[int, str]:
+def find_header(path: Path, lines: list[str], key: Collection[str]) -> tuple[int, str]:
     """The header's line index, and the delimiter that cuts it into the most cells."""
     filled = [index for index, line in enumerate(lines) if line.strip(f" \r\n{_DELIMITERS}")]
     if not filled:

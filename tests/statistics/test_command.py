@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from kqfold.cli.app import app
 from kqfold.cli.run import snakemake_command
 from kqfold.errors import InputError
+from kqfold.statistics.profiles import read_profiles
 
 
 @pytest.fixture
@@ -164,3 +165,11 @@ def test_the_workflow_gives_the_commands_result(cohort, run, tmp_path):
     done = subprocess.run(snakemake_command(["-c1", "results/stats/fa/report.html"]), cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr
     pd.testing.assert_frame_equal(pd.read_table(tmp_path / "results/stats/fa/nodes.tsv"), expected)
+
+
+def test_titles_and_stray_spaces_make_no_other_tract_or_person(tmp_path):
+    path = tmp_path / "nodes.csv"
+    header = "Exported profiles\n\nSubject ID, Tract ID, Node ID, FA\n"
+    path.write_text(header + "01,Left CST,1,0.4\n01 ,Left\xa0CST ,2,0.5\n", "utf-8")
+    table = read_profiles(path, "fa", [])
+    assert (table.scans, table.tracts, table.values.tolist()) == ([{"subject": "01"}], ["Left CST"], [[0.4, 0.5]])

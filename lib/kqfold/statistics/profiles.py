@@ -2,7 +2,6 @@
 
 import codecs
 import gzip
-import re
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +11,14 @@ import pandas as pd
 
 from kqfold.errors import InputError
 from kqfold.sources.columns import known_attribute
-from kqfold.tables import ID_COLUMNS, Row, bare_label, column_name, some
+from kqfold.tables import ID_COLUMNS, Row, bare_label, column_name, find_header, some
 
 MOST_VALUES = 200_000_000  # scans by nodes
 _KEYS = {
     "subject": ID_COLUMNS,
-    "tract": ("tract", "tractid", "bundle"),
-    "node": ("node", "nodeid", "position"),
-    "session": ("session", "sessionid"),
+    "tract": ("tract", "tractid", "tract_id", "bundle"),
+    "node": ("node", "nodeid", "node_id", "position"),
+    "session": ("session", "sessionid", "session_id"),
     "scan": ("scan",),
 }
 _NEEDED = ("subject", "tract", "node")
@@ -65,7 +64,7 @@ def read_profiles(path: Path, measure: str, wanted: list[str]) -> ProfileTable:
     for row in scans:
         row |= {key: bare_label(row[key], key[:3]) for key in ("subject", "session") if key in row}
     nodes = np.concatenate([np.arange(low, high + 1) for low, high in spans.to_numpy()])
-    return ProfileTable(scans, [name.strip() for name in tracts], edges, nodes, values)
+    return ProfileTable(scans, list(tracts), edges, nodes, values)
 
 
 def _read(path: Path, measure: str, wanted: list[str]) -> pd.DataFrame:
@@ -74,8 +73,10 @@ def _read(path: Path, measure: str, wanted: list[str]) -> pd.DataFrame:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             start = file.read(10_000)
         encoding = "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        header = re.split(r"[\r\n]", start.decode(encoding, "replace").strip())[0]
-        options = {"sep": max("\t,;|", key=header.count), "encoding": encoding, "encoding_errors": "replace"}
+        lines = start.decode(encoding, "replace").splitlines(keepends=True)
+        skipped, delimiter = find_header(path, lines, _KEYS["node"])
+        options = {"sep": delimiter, "skiprows": skipped, "skipinitialspace": True}
+        options |= {"encoding": encoding, "encoding_errors": "replace"}
         headings = {column_name(each): each for each in pd.read_csv(path, nrows=0, **options)}
         choices = _KEYS | {"value": tuple(prefix + measure for prefix in _PREFIXES)}
         chosen = {key: next((headings[n] for n in names if n in headings), None) for key, names in choices.items()}
@@ -95,7 +96,6 @@ def _read(path: Path, measure: str, wanted: list[str]) -> pd.DataFrame:
             dtype=kinds,
             keep_default_na=False,
             na_values=_MISSING,
-            skipinitialspace=True,
             **options,
         ).rename(columns=names)
     except _UNREADABLE as error:
@@ -107,6 +107,9 @@ def _read(path: Path, measure: str, wanted: list[str]) -> pd.DataFrame:
         raise InputError(
             f"{path}: every row needs a subject, a tract and a node, and a {absent.any().idxmax()} is missing."
         )
+    for key in _KEYS.keys() & set(frame) - {"node"}:  # a stray space must not make another tract, or person
+        codes, names = pd.factorize(frame[key])
+        frame[key] = np.array([*(" ".join(name.split()) for name in names), None], object)[codes]
     return frame
 
 
