@@ -6,6 +6,7 @@ from kqfold.methods.registry import fod_model_folder
 
 TRACKINGS = {name: applied.tracking for name, applied in plan.applied.items() if applied.tracking}
 BUNDLE_ATLASES = {each.label: each for each in (*TRACKINGS.values(), *ATLASES.values()) if isinstance(each, Tracking)}
+BUNDLE_ATLASES |= {each.bundles.label: each.bundles for each in settings.plan.values() if each.bundles}
 TARGETS += [
     f"results/apply/{name}/tracts.tsv"
     for name, applied in plan.applied.items()

@@ -101,14 +101,15 @@ def stage(function, args, method=None):
     """A rule's parameters for scripts/run_stage.py, which calls `function(**args(wildcards), **named outputs)`.
 
     `function` is a `module:name` under kqfold. `code` is the digest of its module and all that this imports, with the
-    `module:Class` that `method(wildcards)` names.
+    `module:Class`, or the list of them, that `method(wildcards)` names.
     """
     function = f"kqfold.{function}"
-    return {
-        "function": function,
-        "args": args,
-        "code": lambda wildcards: digest(function, *([method(wildcards)] if method else [])),
-    }
+
+    def code(wildcards):
+        methods = method(wildcards) if method else []
+        return digest(function, *([methods] if isinstance(methods, str) else methods))
+
+    return {"function": function, "args": args, "code": code}
 
 
 def method_class(wildcards):

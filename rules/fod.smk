@@ -59,8 +59,9 @@ def own_responses(study, scan):
 
 
 def group_responses(study):
-    """The training subjects' mean, if the study uses one."""
-    return Path(f"results/studies/{study}/responses") if settings.studies[study].responses == "training" else None
+    """The training subjects' mean, if the study uses one and has any."""
+    is_used = settings.studies[study].responses == "training" and plan.parts[study]["train"]
+    return Path(f"results/studies/{study}/responses") if is_used else None
 
 
 def study_responses_args(wildcards):
@@ -158,12 +159,12 @@ def training_minutes(wildcards, attempt):
 
 def train_fod_args(wildcards):
     study = settings.studies[wildcards.study]
-    training, validation = (
+    training, validation, tested = (
         [
             (short_scan(wildcards.study, wildcards.condition, scan), plan.work(wildcards.study, scan, "target"))
             for scan in plan.members(wildcards.study, part)
         ]
-        for part in ("train", "validation")
+        for part in ("train", "validation", "test")
     )
     fixed = study.region.extent == "patch"
     return {
@@ -175,6 +176,7 @@ def train_fod_args(wildcards):
         "responses": group_responses(wildcards.study),
         "simulated": settings.cohorts[study.cohort].simulated,
         "people": training_people(plan, wildcards.study),
+        "tested": [] if training else tested[:1],
     }
 
 

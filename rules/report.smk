@@ -29,6 +29,7 @@ def datasets():
         f"results/studies/{name}/{each}": each for name in plan.parts for each in settings.studies[name].cohorts
     }
     cohorts |= {f"results/apply/{name}": item.cohort for name, item in settings.apply.items()}
+    cohorts |= {f"results/plan/{name}": item.cohort for name, item in settings.plan.items()}
     links = {
         name: dataset_links(map(Path, ["/", *paths_in([entry.files for entry in scans.values()])]))
         for name, scans in plan.scans.items()
@@ -59,6 +60,14 @@ def summary_args(wildcards):
         },
         "applications": {
             name: {"cohort": item.cohort, "sidecars": sidecars_of(name)} for name, item in settings.apply.items()
+        },
+        "plans": {
+            name: {
+                "cohort": item.cohort,
+                "sidecars": plan_sidecars(name),
+                "section": Path(f"results/plan/{name}/section.html"),
+            }
+            for name, item in settings.plan.items()
         },
         "datasets": datasets(),
         "analyses": {name: Path(f"results/stats/{name}/report.html") for name in settings.stats},

@@ -9,6 +9,7 @@ from benchmarks.bench.session import KQFOLD, Result, Session
 
 from kqfold.cli.commands import app
 from kqfold.data.read import read_header
+from kqfold.planning.protocols import is_dense
 
 _COMMANDS = typer.main.get_command(app).commands
 SCAN_COMMANDS = [name for name, command in _COMMANDS.items() if any(each.name == "dwi" for each in command.params)]
@@ -51,5 +52,7 @@ def commands(session: Session, scan: str) -> None:
             row = " ".join(["kqfold", *words[: 2 if words[0] == "run" else 1]])
             session.once("commands", scan, row, partial(session.run, row, [KQFOLD, *words], folder))
     for command in SCAN_COMMANDS:
+        if command == "plan" and not is_dense(read_header(session.scan(scan))[1]):
+            continue
         if (row := f"kqfold {command}") not in session.results().get("peers", {}).get(scan, {}):
             session.once("commands", scan, row, partial(run_command, session, command, scan))

@@ -53,6 +53,7 @@ def cohort_config(folder: Path, atlas: Atlas) -> dict:
                 "voxel": 3,
                 "disease": disease,
             },
+            "pilot": {"source": "simulated", "subjects": 1, "protocol": {0: 4, 1000: 30, 2000: 30}, "slices": 3},
             "afq": {"source": "afq", "nodes": "nodes.csv", "subjects": "subjects.csv"},
         },
         "studies": {
@@ -68,6 +69,7 @@ def cohort_config(folder: Path, atlas: Atlas) -> dict:
         },
         "apply": {"scored": {"cohort": "afq", "model": "profiles/logistic"}},
         "stats": {"afq": {"profiles": "afq", "formula": "ad ~ group"}},
+        "plan": {"pilot": {"cohort": "pilot", "tolerance": {"acc": 0.7}}},
         "pretrain": {"kqnet": {"blocks": 4, "steps": 4, "network": {"method": "kqnet", "epochs": 1, "batch": 2}}},
     }
 

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, PositiveInt, ValidationError, model_valida
 from kqfold.bundles.settings import Tracking
 from kqfold.errors import InputError
 from kqfold.methods.fod.kqnet.settings import Pretraining
+from kqfold.planning.settings import CohortPlanning
 from kqfold.settings import Name, Settings
 from kqfold.sources.base import Cohort
 from kqfold.statistics.settings import CohortAnalysis
@@ -79,6 +80,7 @@ class Config(Settings):
     studies: dict[Name, Annotated[Study, _chosen_by("task", TASKS)]] = {}
     apply: dict[Name, Application] = {}
     stats: dict[Name, CohortAnalysis] = {}
+    plan: dict[Name, CohortPlanning] = {}
     pretrain: dict[Name, Pretraining] = {}
     trust: tuple[str, ...] = ()  # each a module:Class that a model folder may import
     device: Device = "cpu"
@@ -94,10 +96,11 @@ class Config(Settings):
     def _names_resolve(self) -> Self:
         if not (self.cohorts or self.pretrain):
             raise ValueError("cohorts: this key is required")
-        for section in ("cohorts", "studies", "apply", "stats", "pretrain"):
+        for section in ("cohorts", "studies", "apply", "stats", "plan", "pretrain"):
             check_unique(list(getattr(self, section)), f"entries under {section}")
         wanted = [(f"studies.{name}", cohort) for name, study in self.studies.items() for cohort in study.cohorts]
         wanted += [(f"apply.{name}", application.cohort) for name, application in self.apply.items()]
+        wanted += [(f"plan.{name}", planning.cohort) for name, planning in self.plan.items()]
         wanted += [
             (f"cohorts.{name}.like", like) for name, c in self.cohorts.items() if (like := getattr(c, "like", ""))
         ]

@@ -37,15 +37,20 @@ def maps_field(maps: Mapping[str, np.ndarray], mask: np.ndarray, grid: Grid) -> 
     return Field.of(values, mask, grid, values.shape[1])
 
 
-def measure(tracks: Tracks, fods: Field, maps: Field, grid: Grid, step_mm: float) -> Measured:
-    """Each node's value is the mean over the streamlines where they pass it, so dense parts count for more."""
+def node_means(tracks: Tracks, fods: Field, maps: Field) -> dict[str, np.ndarray]:
+    """Each of MEASURES, (NODES,): the mean over the streamlines where they pass, so dense parts count for more."""
     sums = np.zeros((NODES, maps.values.shape[1] + 1))
     lookup, _, _ = cones()
     _sum(
         *tracks.at(np.linspace(*CORE, NODES)), fods.values, maps.values, fods.rows, fods.to_rows, lookup, _lobes(), sums
     )
     *values, inside, density = sums.T
-    profiles = dict(zip((*FROM_MAPS, "fibre_density"), np.array([*values, density]) / inside, strict=True))
+    return dict(zip((*FROM_MAPS, "fibre_density"), np.array([*values, density]) / inside, strict=True))
+
+
+def measure(tracks: Tracks, fods: Field, maps: Field, grid: Grid, step_mm: float) -> Measured:
+    """A bundle's profiles, mask, volume and length."""
+    profiles = node_means(tracks, fods, maps)
     voxels = densest(track_density(tracks, grid, step_mm))
     length = step_mm * float(np.mean(tracks.stops - tracks.starts - 1))
     return Measured(profiles, voxels, len(voxels) * float(grid.voxel_size.prod()) / 1000, length)

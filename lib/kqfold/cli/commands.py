@@ -12,6 +12,7 @@ from kqfold.data.files import Reading, ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.registry import DEFAULT_METHOD
 from kqfold.methods.trust import trust
+from kqfold.planning.settings import SLICES, Planning
 from kqfold.statistics.settings import Analysis
 from kqfold.studies.upsample.targets import DIRECTIONS, MAX_DIRECTIONS, Targets
 from kqfold.tracts.settings import Atlas
@@ -91,6 +92,52 @@ def bundles(
     )
     say(bundles(files, out, reading, tracking, device, vtk))
     say([f"Wrote {out / 'bundles.tsv'} and {out / 'report.html'}"])
+
+
+@app.command()
+@scan_command
+def plan(
+    files: ScanFiles,
+    reading: Reading,
+    out: Out,
+    tolerance: Annotated[
+        list[str] | None, typer.Option(metavar="SCORE=LIMIT", help="What is acceptable, such as fa_error=0.05,acc=0.7.")
+    ] = None,
+    tr: Annotated[float | None, typer.Option(help="Seconds a volume. Default: from the JSON file beside DWI.")] = None,
+    directions: Annotated[
+        list[str] | None, typer.Option(metavar="N,N", help="Numbers to try. Default: 6 to 90, as the scan allows.")
+    ] = None,
+    k_rates: Annotated[
+        list[str] | None, typer.Option(metavar="R,R", help="Shares of k-space to try, or none. Default: 0.5,0.25.")
+    ] = None,
+    protocols: Annotated[
+        list[str] | None, typer.Option(metavar="NAMES", help="Try just these, such as 20b1000,10b1000-20b2000.")
+    ] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DIR", help="A model folder or a method. May be repeated. Default: kqnet and csd."),
+    ] = None,
+    slices: Annotated[int, typer.Option(help="To score, about the centrum semiovale. With bundles, all.")] = SLICES,
+    bundles: Annotated[bool, typer.Option(help="Score tract means too. Downloads the atlas, unless given.")] = False,
+    atlas: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Score the tract means of this atlas, as for kqfold bundles.")
+    ] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Score the means of these bundles.")] = None,
+    template: Annotated[Path | None, typer.Option(metavar="FA", help="An FA template for the atlas.")] = None,
+    device: Device = "cpu",
+    trusted: Trusted = None,
+) -> None:
+    """How short a scan can be: the errors of shorter protocols, cut from one dense scan. Needs no training."""
+    tracking = {"atlas": atlas, "template": template, "only": only or None}
+    given = {"tolerance": tolerance, "directions": directions, "k_rates": k_rates, "protocols": protocols}
+    given = {key: value for key, value in (given | {"methods": model}).items() if value}
+    wanted = tracking if bundles or any(tracking.values()) else None
+    planning = from_options(Planning, **given, tr=tr, slices=slices, bundles=wanted)
+    from kqfold.stages.planning import plan
+
+    trust(trusted or ())
+    say(plan(files, out, reading, planning, device))
+    say([f"Wrote {out / 'protocols.tsv'} and {out / 'report.html'}"])
 
 
 @app.command()

@@ -4,6 +4,7 @@ k-space here is the 2-D Fourier transform of magnitude slices: one coil and no p
 symmetric and both halves count towards its rate.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,25 +71,37 @@ def draw_sampling(scheme: Scheme, gradients: Gradients, shape: tuple[int, ...], 
     random = np.random.default_rng(scheme.seed)
     volumes = _choose_volumes(scheme, gradients, random)
     k_rate = min(scheme.rate * len(gradients) / len(volumes), 1.0) if scheme.rate else 1.0
+    return Sampling(volumes, len(gradients), draw_masks(scheme, k_rate, len(volumes), shape, axis, random), axis)
+
+
+def draw_masks(
+    scheme: Scheme, k_rate: float, count: int, shape: tuple[int, ...], axis: int, random: np.random.Generator
+) -> np.ndarray:
+    """A `Sampling`'s masks for `count` volumes, in the scheme's pattern, with this share of k-space."""
     rows, columns = (size for index, size in enumerate(shape[:3]) if index != axis)
     density = k_density((rows, columns) if scheme.pattern == "points" else (1, columns), k_rate, scheme.power)
-    masks = [draw_mask(density, random) for _ in range(len(volumes) if scheme.masks == "per-volume" else 1)]
-    stacked = np.broadcast_to(np.stack(masks, -1), (rows, columns, len(volumes)))
-    return Sampling(volumes, len(gradients), np.expand_dims(stacked, axis), axis)
+    masks = [draw_mask(density, random) for _ in range(count if scheme.masks == "per-volume" else 1)]
+    return np.expand_dims(np.broadcast_to(np.stack(masks, -1), (rows, columns, count)), axis)
+
+
+def shell_counts(volumes: Mapping[int, int], gradients: Gradients) -> np.ndarray:
+    """(S,) volumes to keep of each of a scan's shells, from counts by b-value. One is b=0 unless they say more."""
+    counts = np.zeros_like(gradients.counts)
+    for b, count in {0: 1, **volumes}.items():
+        shell = np.abs(gradients.shells - b).argmin()
+        if not same_shell(gradients.shells[shell], b) or count > gradients.counts[shell]:
+            raise InputError(f"The sampling's volumes ask for {count} at b={b}, but the scan has {gradients}.")
+        counts[shell] = count
+    return counts
 
 
 def _choose_volumes(scheme: Scheme, gradients: Gradients, random: np.random.Generator) -> np.ndarray:
     """A well-spread subset of each shell, and at least one b=0."""
-    counts = np.zeros_like(gradients.counts)
     if scheme.volumes:
-        for b, count in ({0: 1} | scheme.volumes).items():
-            shell = np.abs(gradients.shells - b).argmin()
-            if not same_shell(gradients.shells[shell], b) or count > gradients.counts[shell]:
-                raise InputError(f"The sampling's volumes ask for {count} at b={b}, but the scan has {gradients}.")
-            counts[shell] = count
+        counts = shell_counts(scheme.volumes, gradients)
     else:
         share = scheme.q_rate or np.sqrt(scheme.rate or 1)
-        fewest = max(MIN_IN_SHELL, -(-MIN_DIRECTIONS // (len(counts) - 1)))
+        fewest = max(MIN_IN_SHELL, -(-MIN_DIRECTIONS // (len(gradients.shells) - 1)))
         counts = np.maximum(np.rint(share * gradients.counts), np.where(gradients.shells > 0, fewest, 1))
     if counts[1:].sum() < MIN_DIRECTIONS:
         raise InputError(f"The sampling keeps {counts[1:].sum()} directions. Keep at least {MIN_DIRECTIONS}.")

@@ -13,9 +13,9 @@ from kqfold.data.read import DEFAULT_READING
 from kqfold.data.scan import Scan
 from kqfold.data.table import fixes_a_tensor
 from kqfold.errors import InputError, about
-from kqfold.methods.fod.base import Estimate, FodMethod
+from kqfold.methods.fod.base import Estimate
+from kqfold.methods.fod.named import named_method
 from kqfold.methods.fod.short import ShortScan
-from kqfold.methods.registry import MethodSettings, fod_model_folder
 from kqfold.metrics.fod import white_matter
 from kqfold.physics.csd import GM
 from kqfold.physics.maps import peak_maps, tensor_maps, tissue_maps
@@ -102,11 +102,8 @@ def reconstruct_scan(
 ) -> Reconstruction:
     """The result of `reconstruct`, saved if there is an `out`."""
     files = given_scan(source)
-    if not (folder := fod_model_folder(model)):
-        method = FodMethod.build(MethodSettings.model_validate(model), device)
-    else:
-        method = FodMethod.load(folder, device)
-        responses = responses or (folder if (folder / "wm_response.txt").exists() else None)
+    method, own_responses = named_method(model, device)
+    responses = responses or own_responses
     normalise = responses is not None if normalise is None else normalise
     stored = None if responses == "typical" else responses
     inputs = [*files.paths(), *response_files(stored)]

@@ -29,11 +29,13 @@ def summarise_run(
     page: Path,
     leaks: Iterable[str] = (),
     analyses: Mapping[str, Path] | None = None,
+    plans: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> list[Path]:
     """Join the studies' tables and sections, and mark `datasets`, given with their links, as BIDS derivatives.
 
     A study has its `metrics`, `section`, `cohorts` and `scored` (see `_with_protocols`). A cohort has `simulated`,
     `notes` and `qc_folders`. An application has its `cohort` and `sidecars`. `analyses` are the pages of `stats`.
+    Each of `plans` has what an application has, and a `section`.
     """
     quality = {name: scan_rows(cohort["qc_folders"]) for name, cohort in cohorts.items()}
     applied = {
@@ -42,7 +44,9 @@ def summarise_run(
     protocols = {(name, row["scan"]): row["protocol"] for name, rows in quality.items() for row in rows}
     scores = [row for study in studies.values() for row in _with_protocols(study, protocols)]
     write_table(metrics, scores, (*COLUMNS, "protocol"))
-    left_out = _set_aside(quality, applied, applications)
+    plans = {f"plan.{name}": each for name, each in (plans or {}).items()}
+    planned = {name: scan_rows(cohorts[each["cohort"]]["qc_folders"], each["sidecars"]) for name, each in plans.items()}
+    left_out = _set_aside(quality, applied | planned, {**applications, **plans})
     write_table(set_aside, left_out, SET_ASIDE_COLUMNS)
 
     mixed = [
@@ -63,7 +67,7 @@ def summarise_run(
         analyses={name: read_json(path.with_name("stats.json")) for name, path in (analyses or {}).items()},
         version=version("kqfold"),
     )
-    sections = [Markup(study["section"].read_text(encoding="utf-8")) for study in studies.values()]
+    sections = [Markup(each["section"].read_text(encoding="utf-8")) for each in (*studies.values(), *plans.values())]
     write_page(page, "kqfold report", [heading, *sections, overview])
     return [_describe(Path(folder), links) for folder, links in datasets.items()]
 

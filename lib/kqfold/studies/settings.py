@@ -112,8 +112,11 @@ class Split(Settings):
             raise ValueError("give a whole number of subjects, or a share below 1")
         return amount
 
-    def divide(self, entries: Sequence[Entry], with_test: bool) -> dict[Part, list[Entry]]:
-        """Split a cohort's scans into train, validation and test, whatever their order. Families stay together."""
+    def divide(self, entries: Sequence[Entry], with_test: bool, trains: bool = True) -> dict[Part, list[Entry]]:
+        """Split a cohort's scans into train, validation and test, whatever their order. Families stay together.
+
+        A study that `trains` nothing needs no one to train on, and where the split leaves no one it tests everyone.
+        """
         families: dict[str, list[Entry]] = {}
         for entry in sorted(entries, key=lambda entry: entry.stem):
             families.setdefault(entry.family, []).append(entry)
@@ -129,6 +132,9 @@ class Split(Settings):
                 members = families[queue.pop()]
                 parts[part] += members
                 taken |= {entry.subject for entry in members}
+        if not (queue or trains):
+            everyone = sorted(entries, key=lambda entry: entry.stem)
+            return {"test": everyone if with_test else [], "validation": [], "train": [] if with_test else everyone}
         if not queue:
             raise InputError(
                 f"split leaves no one to train on: the cohort has {people} subjects in {len(families)} families, "
@@ -153,6 +159,11 @@ class SplitStudy(Study):
         if not (self.test_cohort or self.split.test):
             raise ValueError("split.test is 0 and there is no test_cohort, so nothing would be scored")
         return self
+
+    @property
+    def needs_training(self) -> bool:
+        """Whether the study can't do without training subjects."""
+        return True
 
     @property
     def cohorts(self) -> list[str]:

@@ -53,7 +53,9 @@ def set_aside() -> list[str]:
 
 
 def _where(row: dict[str, str]) -> str:
-    return f", under apply.{row['application']}" if "application" in row else ""
+    """An application is listed by its name alone, and any other entry as `plan.<name>`."""
+    name = row.get("application", "")
+    return name and f", under {name if '.' in name else f'apply.{name}'}"
 
 
 def _shortened(lines: list[str], rest: str) -> list[str]:

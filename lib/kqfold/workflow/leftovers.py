@@ -60,7 +60,7 @@ def _behind(targets: Iterable[str], records: list[Record]) -> list[Record]:
 def _folder(record: Record) -> tuple[str, ...]:
     """Such as results/apply/clinic. A job of the shared folders, such as work, counts as a folder of its own."""
     parts = Path(record.outputs[0]).parts
-    return parts[:3] if parts[1] in ("apply", "studies", "stats") else parts
+    return parts[:3] if parts[1] in ("apply", "studies", "stats", "plan") else parts
 
 
 def _move(file: Path) -> None:

@@ -11,6 +11,7 @@ from kqfold.data.files import ScanFiles
 from kqfold.errors import InputError
 from kqfold.methods.registry import Extra, MethodRecord, locate, method_record, pretrained_or_classical
 from kqfold.methods.stored import read_architecture
+from kqfold.planning.settings import CohortPlanning
 from kqfold.preprocess.cohort_scan import AS_WRITTEN, QC_SIDECAR, CohortScan
 from kqfold.provenance import read_json
 from kqfold.sources.base import Entry, FaultyScans
@@ -97,6 +98,7 @@ class Plan:
         splits = [name for name, study in config.studies.items() if isinstance(study, SplitStudy)]
         self.parts = _each("studies", splits, self._split)
         self.applied = _each("apply", config.apply, self._resolve)
+        self.plannings = _each("plan", config.plan, self._planning)
         imitating = [name for name, cohort in config.cohorts.items() if getattr(cohort, "like", None)]
         self.reference_scans = _each("cohorts", imitating, self._reference_scan)
 
@@ -195,7 +197,9 @@ class Plan:
         if lacking := [cohort for cohort in study.cohorts if not self.images(cohort)]:
             raise InputError(f"the {study.task} task needs images, and cohort {lacking[0]} has none.")
         self.check_apart(study.cohorts)
-        divided = study.split.divide(list(self.scans[study.cohort].values()), with_test=not study.test_cohort)
+        divided = study.split.divide(
+            list(self.scans[study.cohort].values()), not study.test_cohort, study.needs_training
+        )
         parts = {part: [(study.cohort, scan_key(entry)) for entry in entries] for part, entries in divided.items()}
         if study.test_cohort:
             parts["test"] = [(study.test_cohort, scan) for scan in self.scans[study.test_cohort]]
@@ -218,6 +222,19 @@ class Plan:
         if applied.task != "classify" and not self.images(application.cohort):
             raise InputError(f"the {applied.task} task needs images, and cohort {application.cohort} has none.")
         return applied
+
+    def _planning(self, name: str) -> CohortPlanning:
+        """A `plan` entry, with a study's models named by their folders."""
+        planning = self.config.plan[name]
+        models = {model: self.find_model(model) for model in planning.methods}
+        if wrong := [model for model, found in models.items() if found.task != "fod"]:
+            raise InputError(f"methods must be fod models, and the task of {wrong[0]} is {models[wrong[0]].task}.")
+        if not self.images(planning.cohort):
+            raise InputError(f"planning needs images, and cohort {planning.cohort} has none.")
+        if planning.bundles:
+            planning.bundles.files()
+            self.check_atlas(planning.bundles, planning.cohort)
+        return planning.model_copy(update={"methods": tuple(str(own.folder or key) for key, own in models.items())})
 
     def check_atlas(self, atlas: Atlas | Tracking, cohort: str) -> None:
         """A real brain can register to the stand-in, and would then be sampled where it has no such tracts."""

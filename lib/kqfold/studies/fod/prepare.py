@@ -1,10 +1,12 @@
 """From a full scan to an FOD study's examples: its slab, the responses, the target, and the short scans."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from kqfold.data.gradients import Gradients
 from kqfold.data.grid import Grid
 from kqfold.data.images import write_voxels
 from kqfold.data.masking import brain_mask
@@ -13,7 +15,7 @@ from kqfold.data.scan import Scan
 from kqfold.errors import about
 from kqfold.methods.fod.short import ShortScan, normalised_csd
 from kqfold.physics.responses import Backend, Responses, estimate_responses, mean_responses
-from kqfold.physics.sampling import draw_sampling
+from kqfold.physics.sampling import Sampling, draw_sampling
 from kqfold.physics.scheme import Scheme
 from kqfold.physics.tensors import fit_tensors, fractional_anisotropy
 from kqfold.preprocess.cohort_scan import MASK, CohortScan
@@ -29,17 +31,30 @@ def cut_slab(scan: CohortScan, region: Region, out: Path) -> None:
     grid, gradients = read_header(files, reading)
     mask, _ = read_mask(scan.folder / MASK, grid)
     with about(scan.files.dwi):
-        centre = find_centre(region, mask, grid)
+        slab = slab_of(partial(read_dense, files, reading), mask, scan.files.mask is not None, grid, gradients, region)
+    slab.write(out)
+
+
+def slab_of(
+    read: Callable[[tuple[slice, slice, slice]], np.ndarray],
+    mask: np.ndarray,
+    mask_is_given: bool,
+    grid: Grid,
+    gradients: Gradients,
+    region: Region,
+) -> Slab:
+    """The region's slices of a scan, of which `read` gives any box as (X, Y, Z, volumes)."""
+    centre = find_centre(region, mask, grid)
     kept, scored = choose_slices(region, centre[region.axis], grid.shape[region.axis])
     x, y, z = (slice(kept.start, kept.stop) if axis == region.axis else slice(None) for axis in range(3))
-    dense = read_dense(files, reading, (x, y, z))
+    dense = read((x, y, z))
     # From here on, voxel indices count from the slab's first slice.
     offset = np.eye(3, dtype=int)[region.axis] * kept.start
     affine = grid.affine.copy()
     affine[:3, 3] += affine[:3, :3] @ offset
     scored, centre = range(scored.start - kept.start, scored.stop - kept.start), tuple((centre - offset).tolist())
-    mask_is_given, grid = scan.files.mask is not None, Grid.of(dense.shape, affine)
-    Slab(dense, mask[x, y, z], mask_is_given, grid, gradients, region.axis, scored, centre).write(out)
+    grid = Grid.of(dense.shape, affine)
+    return Slab(dense, mask[x, y, z], mask_is_given, grid, gradients, region.axis, scored, centre)
 
 
 def scan_responses(scan: CohortScan, backend: Backend, out: Path) -> None:
@@ -80,12 +95,16 @@ def fit_reference(
 
 
 def undersample(slab: Slab, scheme: Scheme, responses: Responses | None, backend: Backend = "builtin") -> ShortScan:
-    """Simulate a short scan: keep the scheme's volumes and k-space samples, and zero-fill the rest of k-space.
+    """`acquire` with the sampling that a scheme draws."""
+    return acquire(slab, draw_sampling(scheme, slab.gradients, slab.mask.shape, slab.axis), responses, backend)
+
+
+def acquire(slab: Slab, sampling: Sampling, responses: Responses | None, backend: Backend = "builtin") -> ShortScan:
+    """Simulate a short scan: keep the sampling's volumes and k-space samples, and zero-fill the rest of k-space.
 
     Nothing in the result depends on an unmeasured sample. So the mask is made afresh unless the user gave one, and so
     are the responses if they are None.
     """
-    sampling = draw_sampling(scheme, slab.gradients, slab.mask.shape, slab.axis)
     images = sampling.zero_filled(sampling.forward(slab.dense))
     gradients = slab.gradients.select(sampling.volumes)
     mask = slab.mask

@@ -39,6 +39,11 @@ class FodStudy(SplitStudy):
         return samplings
 
     @property
+    def needs_training(self) -> bool:
+        """Classical methods don't, nor do networks that are scored as they start."""
+        return any(self.record(method).network and method.epochs != 0 for method in self.methods)
+
+    @property
     def conditions(self) -> list[str]:
         """The samplings' names, such as `11pct`."""
         return [scheme.name for scheme in self.samplings]

@@ -31,6 +31,7 @@ def train_fod(
     checkpoint: tuple[Path, str],
     out: Path,
     people: People | None = None,
+    tested: Sequence[Example] = (),
 ) -> None:
     """Train a method, and write its model folder. A classical method's folder has no weights.
 
@@ -46,10 +47,12 @@ def train_fod(
         checkpoint: As for `train_and_save`.
         out: The model folder.
         people: The training and validation subjects.
+        tested: In a study that trains nothing and has no training scans, one that shows the protocol to serve.
     """
-    shape = FodMethod.find(settings.method).shape_for(ShortScan.read(training[0][0]))
+    described = [ShortScan.read(short) for short, _ in (training or tested)[:DESCRIBED_SCANS]]
+    shape = FodMethod.find(settings.method).shape_for(described[0])
     method = FodMethod.build(settings, device, **shape)
-    trained_on = suitability.describe([ShortScan.read(short) for short, _ in training[:DESCRIBED_SCANS]])
+    trained_on = suitability.describe(described)
     method.facts["trained_on"] = trained_on | {"scans": len(training), "simulated": simulated}
 
     def training_data() -> TrainingData:

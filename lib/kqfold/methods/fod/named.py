@@ -1,0 +1,13 @@
+"""The FOD method that a command's `--model` names."""
+
+from pathlib import Path
+
+from kqfold.methods.fod.base import FodMethod
+from kqfold.methods.registry import MethodSettings, fod_model_folder
+
+
+def named_method(model: Path | str, device: str) -> tuple[FodMethod, Path | None]:
+    """The method of a model folder, or of a name that needs none, and the folder of its responses if it has any."""
+    if not (folder := fod_model_folder(model)):
+        return FodMethod.build(MethodSettings.model_validate(model), device), None
+    return FodMethod.load(folder, device), folder if (folder / "wm_response.txt").exists() else None

@@ -1,0 +1,1 @@
+"""How short a scan can be: shorter protocols cut from a dense pilot scan, and scored against the rest of it."""
