@@ -172,7 +172,7 @@ def train_fod_args(wildcards):
         "training": training,
         "validation": validation,
         "patches": study.patches or (1 if fixed else PATCHES),
-        "fixed_patch": fixed,
+        "patch_only": fixed,
         "responses": group_responses(wildcards.study),
         "simulated": settings.cohorts[study.cohort].simulated,
         "people": training_people(plan, wildcards.study),

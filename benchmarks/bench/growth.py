@@ -47,7 +47,7 @@ def train(task: str, count: int, run: Path, scratch: Path) -> None:
         from kqfold.studies.fod.train import train_fod
 
         examples = [(next(subject.glob("short/*")), subject / "target") for subject in subjects]
-        train_fod(training=examples, patches=VISITS, fixed_patch=False, responses=None, **shared)
+        train_fod(training=examples, patches=VISITS, patch_only=False, responses=None, **shared)
     else:
         from kqfold.studies.upsample.dataset import StoredScan
         from kqfold.studies.upsample.protocol import TrainingProtocol

@@ -92,7 +92,7 @@ class Trials:
         method = FodMethod.build(settings, device, **FodMethod.find(settings.method).shape_for(short))
 
         def batches(steps: int) -> Iterator[dict[str, np.ndarray]]:
-            return Batches(method, [self._example], steps * method.recipe.batch, fixed_patch=False)(_random())
+            return Batches(method, [self._example], steps * method.recipe.batch, patch_only=False)(_random())
 
         method.calibrate(batches(1))
         return Trial(method, batches, lambda: method.predict(short)[:, : sh.COEFFICIENTS])

@@ -58,7 +58,7 @@ class Pilot:
         scan, responses = slab.scan, estimate_responses(whole)
         tissues, low = normalised_csd(scan, responses)[0], scan.select(_for_tensors(scan))
         fit = Fit.of(tissues, fit_tensors(low.signal, low.gradients))
-        white = white_matter(tissues) & np.isin(np.nonzero(scan.mask)[axis], slab.scored)
+        white = white_matter(tissues) & np.isin(np.nonzero(scan.mask)[axis], slab.scored_slices)
         if responses.gm is None:
             white &= fit.maps["fa"] > WHITE_FA
         if white.sum() < FEWEST_VOXELS:

@@ -111,7 +111,7 @@ def _plan(
     along = f", and along {len(pilot.tracts.tracks)} bundles" if pilot.tracts else ""
     conditions = [
         f"The pilot has {gradients}. It is scored in {pilot.white.sum():,} voxels of white matter, in "
-        f"{len(pilot.slab.scored)} slices{along}.",
+        f"{len(pilot.slab.scored_slices)} slices{along}.",
         tr_note,
         *unmet,
         *warnings,

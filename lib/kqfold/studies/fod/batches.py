@@ -24,7 +24,7 @@ class Batches:
     method: FodMethod
     examples: Sequence[Example]
     patches: int  # for each example and epoch
-    fixed_patch: bool  # always the region's central patch, in a random scored slice
+    patch_only: bool  # always the region's central patch, in a random scored slice
 
     @property
     def steps(self) -> int:
@@ -46,7 +46,7 @@ class Batches:
         shape, axis = target.scored.shape, short.sampling.axis
         cumulative_fa = np.cumsum(target.fa * target.scored, dtype=float)
         voxel = np.array(np.unravel_index(np.searchsorted(cumulative_fa, random.random() * cumulative_fa[-1]), shape))
-        if self.fixed_patch:
+        if self.patch_only:
             voxel = np.where(np.arange(3) == axis, voxel, target.centre)
         if self.method.whole_slices:
             patch = Patch.whole(int(voxel[axis]), shape, axis)

@@ -22,7 +22,7 @@ class Slab:
     grid: Grid
     gradients: Gradients
     axis: int  # the one across the slices
-    scored: range  # the slices that are trained on and scored; the others are context
+    scored_slices: range  # the slices that are trained on and scored; the others are context
     centre: tuple[int, ...]  # the voxel at the middle of the region
 
     @property
@@ -32,12 +32,12 @@ class Slab:
 
     @property
     def patch(self) -> Patch:
-        """The 21 x 21 square about the centre, on which the MVVS paper trains and scores."""
+        """The 21 x 21 square about the centre, on which the MVVS paper (Bouza et al., 2021) trains and scores."""
         return Patch.around(self.centre, self.mask.shape, self.axis)
 
     def write(self, folder: Path) -> None:
         """Save as a folder of .npy files."""
-        layout = [self.mask_is_given, self.axis, self.scored.start, self.scored.stop, *self.centre]
+        layout = [self.mask_is_given, self.axis, self.scored_slices.start, self.scored_slices.stop, *self.centre]
         table = np.column_stack([self.gradients.directions, self.gradients.bvals])
         write_arrays(
             folder, dense=self.dense, mask=self.mask, affine=self.grid.affine, table=table, layout=np.array(layout)
@@ -60,7 +60,7 @@ class Target:
     tissues: np.ndarray  # (X, Y, Z, 47) normalised MSMT-CSD
     fa: np.ndarray  # (X, Y, Z) fractional anisotropy, which weights the loss and the choice of patches
     scored: np.ndarray  # (X, Y, Z) bool: the brain voxels that are trained on and scored
-    centre: np.ndarray  # (3,) the voxel at the middle of the centrum semiovale's patch
+    centre: np.ndarray  # (3,) the voxel at the middle of the region
 
     def cut(self, patch: Patch) -> dict[str, np.ndarray]:
         """A training example's `target` (rows, columns, 47), and its loss weights `fa` and `mask` (rows, columns)."""

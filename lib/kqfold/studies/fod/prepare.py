@@ -87,7 +87,7 @@ def fit_reference(
     fa = np.nan_to_num(fractional_anisotropy(fit_tensors(scan.signal, scan.gradients))).clip(0, 1).astype(np.float32)
     scored = np.zeros_like(slab.mask)
     window = (slice(span.start, span.stop) for span in (slab.patch.rows, slab.patch.columns)) if patch_only else ()
-    np.moveaxis(scored, slab.axis, 0)[slab.scored.start : slab.scored.stop, *window] = True
+    np.moveaxis(scored, slab.axis, 0)[slab.scored_slices.start : slab.scored_slices.stop, *window] = True
     Target(scan.unmask(tissues), scan.unmask(fa), scored & slab.mask, np.array(slab.centre)).write(out)
     write_voxels(image, tissues[:, : sh.COEFFICIENTS], slab.mask, slab.grid)
     settings = {"backend": backend, "normalised": True}

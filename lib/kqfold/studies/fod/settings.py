@@ -16,6 +16,7 @@ class FodStudy(SplitStudy):
     """The config keys of a study with `task: fod`. Each method is trained and scored once for each sampling."""
 
     baselines = ("csd", "smoothed-csd")
+    # `metrics.fod.peak_scores` defines the angles, and `count`: the share of voxels with the right number of peaks.
     scores: ClassVar = {
         "angular_error": Score("angular error,\xa0\N{DEGREE SIGN}", 2),
         "bnmse": Score("bNMSE"),

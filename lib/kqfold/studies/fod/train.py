@@ -24,7 +24,7 @@ def train_fod(
     training: Sequence[Example],
     validation: Sequence[Example],
     patches: int,
-    fixed_patch: bool,
+    patch_only: bool,
     responses: Path | None,
     simulated: bool,
     device: str,
@@ -40,18 +40,18 @@ def train_fod(
         training: The folders of each training scan's short scan and target.
         validation: The same of the scans that choose the best epoch; it may be empty.
         patches: How many to draw from each training scan in an epoch.
-        fixed_patch: Use only the region's central patch.
+        patch_only: Use only the region's central patch.
         responses: The group's responses, if the study used them. They are copied into the model folder.
         simulated: Whether the scans are, which the model records.
         device: cpu or cuda.
-        checkpoint: As for `train_and_save`.
+        checkpoint: The file to resume from, and a key of the job that it must match.
         out: The model folder.
         people: The training and validation subjects.
         tested: In a study that trains nothing and has no training scans, one that shows the protocol to serve.
     """
     described = [ShortScan.read(short) for short, _ in (training or tested)[:DESCRIBED_SCANS]]
-    shape = FodMethod.find(settings.method).shape_for(described[0])
-    method = FodMethod.build(settings, device, **shape)
+    sizes = FodMethod.find(settings.method).shape_for(described[0])
+    method = FodMethod.build(settings, device, **sizes)
     trained_on = suitability.describe(described)
     method.facts["trained_on"] = trained_on | {"scans": len(training), "simulated": simulated}
 
@@ -59,10 +59,10 @@ def train_fod(
         for short, _ in (*training, *validation):
             with about(short):
                 method.check(ShortScan.read(short))
-        batches = Batches(method, training, patches, fixed_patch)
+        batches = Batches(method, training, patches, patch_only)
         if not settings.start:
             method.calibrate(batches(np.random.default_rng(0)))
-        held_out = Batches(method, validation, 1 if fixed_patch else VALIDATION_PATCHES, fixed_patch)
+        held_out = Batches(method, validation, 1 if patch_only else VALIDATION_PATCHES, patch_only)
         return TrainingData(batches, batches.steps, held_out if validation else None)
 
     train_and_save(method, training_data, people, checkpoint, out)
