@@ -8,26 +8,25 @@ import argparse
 import subprocess
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 from isbi_phantom import phantom
+from kqnet_scores import NEAR, by_csd, by_kqnet, calibration, fitted_fa, peak_outcomes, worth
 
 from kqfold.data.images import write_image, write_voxels
 from kqfold.data.scan import Scan
 from kqfold.methods.fod.base import FodMethod
-from kqfold.methods.fod.short import ShortScan
 from kqfold.methods.registry import SHIPPED
 from kqfold.metrics.fod import acc
-from kqfold.physics.csd import msmt_csd
 from kqfold.physics.responses import estimate_responses
-from kqfold.physics.sampling import Sampling
 from kqfold.physics.simulator.anatomy import NAMES, brain_grid, draw_anatomy
 from kqfold.physics.simulator.signal import diffusion_signal, draw_microstructure
 from kqfold.physics.simulator.subject import make_gradients
 from kqfold.sphere import healpix, sh
-from kqfold.sphere.peaks import find_peaks
+from kqfold.sphere.peaks import FIBRE_SHARE, find_peaks
 
 SNR = 25
 PROTOCOLS = {
@@ -35,9 +34,9 @@ PROTOCOLS = {
     "30 at b=1000": {0: 1, 1000: 30},
     "full": {0: 18, 1000: 90, 2000: 90, 3000: 90},
 }
-NEAR = np.cos(np.radians(20))  # a peak this near a fibre has found it
 THIRTY = [{0: 1, 1000: 30}, {0: 1, 3000: 30}, {0: 1, 1000: 10, 2500: 20}]
 LOSSES = np.array([0.1, 0.2, 0.3])
+LEAST_CHANGE = 0.02  # in FA or free water; a smaller true change gives no slope
 
 
 def clean_signal(anatomy, gradients, axon_loss=None):
@@ -50,13 +49,19 @@ def measured(anatomy, gradients, signal):
     return Scan(1000 * np.hypot(signal + real, imaginary), anatomy.mask, anatomy.grid, gradients)
 
 
-def both(method, scan, wanted, responses=None):
-    """Each method's (V, 45) FODs, CSD's only in the wanted voxels, and kqnet's confidence."""
-    responses = responses or estimate_responses(scan)
-    estimate = method.estimate(ShortScan(scan, Sampling.full(scan.mask.shape, len(scan.gradients)), responses))
-    plain = np.zeros((len(scan.signal), 45), "f4")
-    plain[wanted] = msmt_csd(scan.signal[wanted], scan.gradients, responses)[:, :45]
-    return {"kqnet": estimate.tissues[:, :45] * estimate.field[:, None], "CSD": plain}, estimate.confidence
+def both(method, scan, wanted, like=None):
+    """Each method's maps, CSD's only in the wanted voxels. The responses are those of the scan `like`, or its own."""
+    like = like or scan
+    kqnet = by_kqnet(method, scan, method.own_responses(like))
+    return {"kqnet": kqnet, "CSD": by_csd(scan, estimate_responses(like), wanted)}
+
+
+def noise_free(anatomy, signal_of, wanted, responses=None):
+    """The maps of a full scan without noise. `signal_of` gives a table's signal."""
+    full = make_gradients(PROTOCOLS["full"])
+    ideal = Scan(1000 * signal_of(full).astype("f4"), anatomy.mask, anatomy.grid, full)
+    responses = responses or estimate_responses(ideal)
+    return by_csd(ideal, responses, wanted) | {"responses": responses}
 
 
 def peak_errors(anatomy, white, fods, threshold):
@@ -77,14 +82,15 @@ def peak_errors(anatomy, white, fods, threshold):
 
 def peaks_and_confidence(method, name, anatomy):
     white, fluid = anatomy.tissues[:, 0] > 0.7, anatomy.tissues[:, 2] > 0.97
-    full = make_gradients(PROTOCOLS["full"])
-    ideal = Scan(1000 * clean_signal(anatomy, full), anatomy.mask, anatomy.grid, full)
-    truth = msmt_csd(ideal.signal[white], full, estimate_responses(ideal))[:, :45]
+    truth = noise_free(anatomy, partial(clean_signal, anatomy), white)["fods"][white]
+    fractions, outcomes = anatomy.fractions[white], []
+    fibres = anatomy.directions[white] * (fractions > FIBRE_SHARE * fractions.max(1, keepdims=True))[..., None]
     for protocol, volumes in PROTOCOLS.items():
         gradients = make_gradients(volumes)
         scan = measured(anatomy, gradients, clean_signal(anatomy, gradients))
-        results, confidence = both(method, scan, white | fluid)
-        for label, fods in results.items():
+        results = both(method, scan, white | fluid)
+        outcomes.append(peak_outcomes(results["kqnet"], white, fibres))
+        for label, fods in ((label, result["fods"]) for label, result in results.items()):
             found = "; ".join(
                 "over {}: {:.3f} false, {:.3f} missed, {:.1f} degrees".format(t, *peak_errors(anatomy, white, fods, t))
                 for t in (0.3, 0.1)
@@ -93,32 +99,72 @@ def peaks_and_confidence(method, name, anatomy):
             print(
                 f"{name}, {protocol}, {label}: peaks {found}; acc {acc(truth, fods[white]).mean():.3f}; CSF {stray:.1%}"
             )
-        fods = results["kqnet"][white]
-        tenths = np.array_split(np.argsort(confidence[white]), 10)
+        fods = results["kqnet"]["fods"][white]
+        tenths = np.array_split(np.argsort(results["kqnet"]["confidence"][white]), 10)
         error = ((fods * np.median(truth[:, 0]) / np.median(fods[:, 0]) - truth) ** 2).sum(1)
         ratios = [values[tenths[0]].mean() / values[tenths[-1]].mean() for values in (error, 1 - acc(truth, fods))]
         print("  least over most confident tenth: squared error {:.1f}, 1 - acc {:.1f}".format(*ratios))
+    print(f"{name}, probability -> true:", calibration(outcomes))
+
+
+def protocols(method, anatomy):
+    """White matter's median density under several protocols, and what six directions are worth for FA."""
+    white = anatomy.tissues[:, 0] > 0.7
+    true_fa = noise_free(anatomy, partial(clean_signal, anatomy), white)["fa"][white]
+
+    def scanned(volumes):
+        gradients = make_gradients({0: 1} | volumes)
+        return measured(anatomy, gradients, clean_signal(anatomy, gradients))
+
+    plain = {n: np.abs(fitted_fa(scanned({1000: n}), white) - true_fa).mean() for n in (6, 10, 15, 20, 30, 45, 90)}
+    for scan in map(scanned, ({1000: 6}, {1000: 10}, {1000: 30}, {1000: 10, 2500: 20})):
+        responses = method.own_responses(scan)
+        result = by_kqnet(method, scan, responses)
+        density, error = np.median(result["fods"][white, 0]) * responses.wm[0, 0], result["fa"][white] - true_fa
+        fa = f"FA error {np.abs(error).mean():.3f}, bias {error.mean():.3f}, worth {worth(np.abs(error).mean(), plain)}"
+        print(f"{scan.gradients}: density in signal units {density:.0f}; {fa}")
+    print("a tensor fit's FA error:", *(f"{count} directions {error:.3f};" for count, error in plain.items()))
+
+
+def map_slopes(found, true):
+    """The slopes of FA's and free water's changes against those without noise. Each is a list of changes in maps."""
+    words = []
+    for name in ("fa", "free_water"):
+        ours, theirs = (np.array([change[name] for change in changes]) for changes in (found, true))
+        slope = f"{ours @ theirs / (theirs @ theirs):.2f}" if abs(theirs[-1]) > LEAST_CHANGE else "none"
+        words.append(f"{name} slope {slope} ({ours[-1]:+.3f} for {theirs[-1]:+.3f})")
+    return ", ".join(words)
+
+
+def change(after, before, voxels):
+    return {name: (after[name] - before[name])[voxels].mean() for name in ("fa", "free_water")}
 
 
 def lesions(method, anatomy):
     """Fibre density in a ball of 14 mm that has no fibres, in the centrum semiovale."""
     distance = np.linalg.norm(anatomy.points - [26, -10, 32], axis=1)
     share, white = np.clip(0.5 + (7 - distance) / 2, 0, 1)[:, None], (anatomy.tissues[:, 0] > 0.9) & (distance > 10)
+    core, near = distance < 6, white & (distance < 25)
+
+    def signal(diffusivity, gradients):
+        lesion = 1.5 * np.exp(-gradients.bvals * diffusivity / 1000)
+        return ((1 - share) * clean_signal(anatomy, gradients) + share * lesion).astype("f4")
+
+    healthy = noise_free(anatomy, partial(clean_signal, anatomy), core)
+    ill = {each: noise_free(anatomy, partial(signal, each), core, healthy["responses"]) for each in (0.8, 1.1, 1.6)}
     for protocol in list(PROTOCOLS)[:2]:
         gradients = make_gradients(PROTOCOLS[protocol])
-        healthy = clean_signal(anatomy, gradients)
-        for diffusivity in (0.8, 1.1, 1.6):
-            lesion = 1.5 * np.exp(-gradients.bvals * diffusivity / 1000)
-            scan = measured(anatomy, gradients, ((1 - share) * healthy + share * lesion).astype("f4"))
-            results = both(method, scan, (distance < 6) | (white & (distance < 25)))[0]
-            near = white & (distance < 25)
-            left = {label: fods[distance < 6, 0].mean() / fods[near, 0].mean() for label, fods in results.items()}
-            print(f"lesion of {diffusivity} um^2/ms, {protocol}:", *(f"{k} {v:.1%}" for k, v in left.items()))
+        before = both(method, measured(anatomy, gradients, clean_signal(anatomy, gradients)), core)
+        for diffusivity, truth in ill.items():
+            results = both(method, measured(anatomy, gradients, signal(diffusivity, gradients)), core | near)
+            for label, result in results.items():
+                left = result["fods"][core, 0].mean() / result["fods"][near, 0].mean()
+                maps = map_slopes([change(result, before[label], core)], [change(truth, healthy, core)])
+                print(f"lesion of {diffusivity} um^2/ms, {protocol}, {label}: density {left:.1%}, {maps}")
 
 
-def bundle_loss(method, anatomy, volumes):
+def bundle_loss(method, anatomy):
     """The SLFs lose fibres. Where one crosses one other bundle, each FOD is split between the two directions."""
-    gradients = make_gradients(volumes)
     names = [name for name in NAMES if name.endswith("SLF")]
     ill = np.isin(anatomy.bundles, [NAMES.index(name) for name in names])
     cosine = np.abs((anatomy.directions[:, 0] * anatomy.directions[:, 1]).sum(1))
@@ -127,33 +173,42 @@ def bundle_loss(method, anatomy, volumes):
     nearer_first = np.diff(np.abs(pair @ healpix.hemisphere().T), axis=1)[:, 0] < 0
     its_own = nearer_first == ill[crossing, :1]
 
-    def densities(signal, responses):
-        results = both(method, measured(anatomy, gradients, signal), crossing, responses)[0]
-        amplitudes = {label: fods[crossing] @ sh.basis(healpix.hemisphere()).T for label, fods in results.items()}
-        return {
-            label: np.array([values[its_own].sum(), values[~its_own].sum()]) for label, values in amplitudes.items()
-        }
+    def densities(result):
+        amplitudes = result["fods"][crossing] @ sh.basis(healpix.hemisphere()).T
+        return np.array([amplitudes[its_own].sum(), amplitudes[~its_own].sum()])
 
-    def replaced(loss, tissue):
+    def replaced(tissue, loss, gradients):
         lost = anatomy.fractions * ill * np.float32(loss)
         tissues = anatomy.tissues + np.outer(lost.sum(1), np.eye(4, 3)[tissue] - np.eye(3)[0])
         return clean_signal(replace(anatomy, fractions=anatomy.fractions - lost, tissues=tissues), gradients)
 
-    healthy = clean_signal(anatomy, gradients)
-    responses = estimate_responses(measured(anatomy, gradients, healthy))
-    before = densities(healthy, responses)
-    for what, signal in {
-        "fibres give way to fluid": lambda loss: replaced(loss, 2),
-        "fibres give way to cells": lambda loss: replaced(loss, 1),
-        "fibres give way to nothing": lambda loss: replaced(loss, 3),
-        "axons go, the space between them stays": lambda loss: clean_signal(
+    kinds = {
+        "fibres give way to fluid": partial(replaced, 2),
+        "fibres give way to cells": partial(replaced, 1),
+        "fibres give way to nothing": partial(replaced, 3),
+        "axons go, the space between them stays": lambda loss, gradients: clean_signal(
             anatomy, gradients, dict.fromkeys(names, loss)
         ),
-    }.items():
-        after = [densities(signal(loss), responses) for loss in LOSSES]
-        for label in before:
-            slopes = LOSSES @ np.array([1 - found[label] / before[label] for found in after]) / (LOSSES @ LOSSES)
-            print(f"{gradients}, {what}, {label}: slope {slopes[0]:.2f}, other bundle {slopes[1]:.2f}")
+    }
+    ideal = noise_free(anatomy, partial(clean_signal, anatomy), crossing)
+    true = {
+        what: [
+            change(noise_free(anatomy, partial(signal, loss), crossing, ideal["responses"]), ideal, crossing)
+            for loss in LOSSES
+        ]
+        for what, signal in kinds.items()
+    }
+    for gradients in map(make_gradients, THIRTY):
+        healthy = measured(anatomy, gradients, clean_signal(anatomy, gradients))
+        before = both(method, healthy, crossing)
+        for what, signal in kinds.items():
+            scans = (measured(anatomy, gradients, signal(loss, gradients)) for loss in LOSSES)
+            after = [both(method, scan, crossing, healthy) for scan in scans]
+            for label, first in before.items():
+                falls = np.array([1 - densities(found[label]) / densities(first) for found in after])
+                own, other = LOSSES @ falls / (LOSSES @ LOSSES)
+                maps = map_slopes([change(found[label], first, crossing) for found in after], true[what])
+                print(f"{gradients}, {what}, {label}: slope {own:.2f}, other bundle {other:.2f}, {maps}")
 
 
 def tractography(method, anatomy, ends, radii):
@@ -162,9 +217,9 @@ def tractography(method, anatomy, ends, radii):
     for protocol in list(PROTOCOLS)[:2]:
         gradients = make_gradients(PROTOCOLS[protocol])
         scan = measured(anatomy, gradients, clean_signal(anatomy, gradients))
-        for label, fods in both(method, scan, inside)[0].items():
+        for label, result in both(method, scan, inside).items():
             with tempfile.TemporaryDirectory() as folder:
-                write_voxels(Path(folder, "fod.nii.gz"), fods * inside[:, None], scan.mask, scan.grid)
+                write_voxels(Path(folder, "fod.nii.gz"), result["fods"] * inside[:, None], scan.mask, scan.grid)
                 write_image(Path(folder, "seeds.nii.gz"), scan.unmask(anatomy.tissues[:, 0] > 0.5), scan.grid)
                 command = "tckgen fod.nii.gz out.tck -seed_image seeds.nii.gz -select 2000 -nthreads 0 -quiet"
                 subprocess.run(["env", "MRTRIX_RNG_SEED=1", *command.split()], cwd=folder, check=True)
@@ -178,15 +233,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("geometry", type=Path, help="the phantom's JSON file")
     parser.add_argument("--model", type=Path, default=SHIPPED)
-    parser.add_argument("--only", nargs="+", choices=["brain", "isbi", "lesions", "loss", "tracks"])
+    parser.add_argument("--only", nargs="+", choices=["brain", "isbi", "protocols", "lesions", "loss", "tracks"])
     args = parser.parse_args()
     method, brain = FodMethod.load(args.model), draw_anatomy(brain_grid(2, 9), np.random.default_rng(0))
     isbi, ends, radii = phantom(args.geometry)
     parts = {
         "brain": lambda: peaks_and_confidence(method, "brain", brain),
         "isbi": lambda: peaks_and_confidence(method, "ISBI", isbi),
+        "protocols": lambda: protocols(method, brain),
         "lesions": lambda: lesions(method, brain),
-        "loss": lambda: [bundle_loss(method, brain, volumes) for volumes in THIRTY],
+        "loss": lambda: bundle_loss(method, brain),
         "tracks": lambda: tractography(method, isbi, ends, radii),
     }
     for name in args.only or parts:

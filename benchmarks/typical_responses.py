@@ -14,7 +14,6 @@ from kqfold.methods.fod.base import FodMethod
 from kqfold.methods.fod.short import ShortScan
 from kqfold.methods.registry import SHIPPED, MethodSettings
 from kqfold.metrics.fod import acc, white_matter
-from kqfold.physics.responses import estimate_responses
 from kqfold.physics.sampling import Sampling
 from kqfold.physics.typical import typical_for
 from kqfold.sphere.sh import COEFFICIENTS
@@ -24,11 +23,9 @@ if __name__ == "__main__":
     for dwi in map(Path, sys.argv[1:]):
         mask = dwi.with_name(dwi.name.replace("_dwi.", "_mask."))
         scan = read_scan(ScanFiles(dwi=dwi, mask=mask if mask != dwi and mask.exists() else None))
-        own, sampling = (
-            estimate_responses(scan),
-            Sampling.full(scan.mask.shape, len(scan.gradients), scan.grid.slice_axis),
-        )
+        sampling = Sampling.full(scan.mask.shape, len(scan.gradients), scan.grid.slice_axis)
         for method in methods:
+            own = method.own_responses(scan)
             first, second = (
                 method.estimate(ShortScan(scan, sampling, each)).tissues for each in (own, typical_for(own))
             )

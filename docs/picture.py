@@ -17,11 +17,12 @@ from kqfold.sources.simulated import PROTOCOLS
 
 full = simulate(brain_grid(2, 14), make_gradients(PROTOCOLS["hcp"]), seed=0).scan
 scan = full.select(draw_sampling(Scheme(volumes={1000: 30}), full.gradients, full.mask.shape).volumes)
-short = ShortScan(scan, Sampling.full(scan.mask.shape, len(scan.gradients)), estimate_responses(scan))
+kqnet = FodMethod.load(SHIPPED)
+short = ShortScan(scan, Sampling.full(scan.mask.shape, len(scan.gradients)), kqnet.own_responses(scan))
 panels = {
     "288 volumes: MSMT-CSD": full.unmask(normalised_csd(full, estimate_responses(full))[0]),
     "31 volumes: CSD": short.aliased,
-    "31 volumes: kqfold reconstruct": scan.unmask(FodMethod.load(SHIPPED).predict(short)),
+    "31 volumes: kqfold reconstruct": scan.unmask(kqnet.predict(short)),
 }
 patch = Patch(1, 48, range(42, 59), range(1, 13))  # coronal, through the centrum semiovale
 figure = new_figure(10, 2.7)

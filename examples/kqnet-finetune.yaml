@@ -15,5 +15,4 @@ studies:
     samplings: [{volumes: {0: 1, 1000: 10}}]
     methods:
       - {name: shipped, method: kqnet, start: shipped, epochs: 0}
-      # The shipped weights bring their options. Their `gain` was set for them as they are, so tuning resets it.
-      - {name: tuned, method: kqnet, start: shipped, options: {gain: 1}, epochs: 2, learning_rate: 0.0005}
+      - {name: tuned, method: kqnet, start: shipped, epochs: 2, learning_rate: 0.0005}

@@ -45,7 +45,7 @@ def load(path):
 
 def test_the_scan_alone_gives_every_output_and_the_true_fibres(folder, subject):
     images = [f"{name}.nii.gz" for name in ("wm_fod", "gm", "csf", "mask", "confidence")]
-    maps = "fa", "md", "ad", "rd", "colour_fa", "fibre_density", "free_water", "peaks"
+    maps = "fa", "md", "ad", "rd", "colour_fa", "fibre_density", "free_water", "peaks", "peak_probability"
     others = [
         *(f"{name}.nii.gz" for name in maps),
         "report.html",

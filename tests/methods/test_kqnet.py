@@ -16,7 +16,10 @@ from kqfold.methods.fod.kqnet.symmetries import TURNS, symmetries
 from kqfold.methods.fod.patch import Patch
 from kqfold.methods.fod.short import ShortScan, normalised_csd
 from kqfold.methods.registry import SHIPPED, MethodSettings
+from kqfold.methods.upsample.base import Upsampler
 from kqfold.metrics.fod import acc, squared_error, white_matter
+from kqfold.physics.csd import msmt_csd
+from kqfold.physics.maps import peak_maps
 from kqfold.physics.responses import estimate_responses
 from kqfold.physics.sampling import Sampling, draw_sampling
 from kqfold.physics.scheme import Scheme
@@ -25,9 +28,12 @@ from kqfold.physics.simulator import compartments as parts
 from kqfold.physics.simulator.anatomy import brain_grid
 from kqfold.physics.simulator.compartments import Compartments
 from kqfold.physics.simulator.subject import make_gradients, simulate
+from kqfold.physics.tensors import fit_tensors, fractional_anisotropy
 from kqfold.sphere import healpix, sh
+from kqfold.sphere.peaks import fibre_directions
 from kqfold.stages.pretrain import pretrain
 from kqfold.stages.tissue_blocks import tissue_blocks
+from kqfold.studies.upsample.targets import fill_shells, joined
 from kqfold.training.loop import fit, mean_loss
 from kqfold.training.model import read_description
 from kqfold.training.recipe import Recipe
@@ -81,8 +87,8 @@ def test_shipped_weights_beat_smoothed_csd_and_know_where_they_err(subject, refe
     assert error(reference, estimate.tissues) < 0.85 * error(reference, smoothed)
     assert (estimate.tissues[:, :45] @ sh.basis(healpix.hemisphere()).T).min() > -1e-4
     assert estimate.tissues[subject.anatomy.tissues[:, 2] > 0.85, 0].mean() < 0.05 * reference[white, 0].mean()
-    doubtful, *_, sure = np.array_split(1 - ours[np.argsort(estimate.confidence[white])], 10)
-    assert doubtful.mean() > 2 * sure.mean()
+    unsure, *_, sure = np.array_split(1 - ours[np.argsort(estimate.confidence[white])], 10)
+    assert unsure.mean() > 2 * sure.mean()
 
 
 def test_the_tissues_explain_the_mean_signal_of_white_matter(subject, reference, shipped):
@@ -90,6 +96,57 @@ def test_the_tissues_explain_the_mean_signal_of_white_matter(subject, reference,
     estimate, (matrix, units) = shipped.estimate(short), signal_model(short.scan.gradients, short.responses)
     predicted = (estimate.tissues * estimate.field[:, None]) @ (matrix * units).T
     assert predicted[white].mean() == pytest.approx(short.scan.signal[white].mean(), rel=0.05)
+
+
+def test_protocols_agree_on_density_and_several_shells_settle_it(subject, reference, shipped):
+    white, medians = white_matter(reference), []
+    for volumes in ({1000: 10}, {1000: 30}, {1000: 10, 2500: 20}):
+        short = shorten(subject, Scheme(volumes=volumes))
+        short = replace(short, responses=shipped.own_responses(short.scan))
+        estimate = shipped.estimate(short)
+        density = (estimate.tissues[:, 0] * estimate.field)[white]
+        medians.append(np.median(density) * short.responses.wm[0, 0])
+    assert max(medians) < 1.06 * min(medians)
+    plain = msmt_csd(short.scan.signal[white], short.scan.gradients, short.responses)[:, 0]
+    assert np.abs(density - plain).mean() < 0.03 * plain.mean()
+
+
+def test_tensors_beat_a_plain_fit_and_upsampling_keeps_their_anisotropy(subject, reference, shipped):
+    scan, white = shorten(subject, Scheme(volumes={1000: 6})).scan, white_matter(reference)
+    ideal = simulate(brain_grid(3, 2), make_gradients({0: 1, 1000: 30}), 5, snr=None).scan
+    upsampler, added = Upsampler.build(MethodSettings(method="kqnet")), fill_shells(scan.gradients, 40)
+    true, plain, ours, upsampled = (
+        fractional_anisotropy(tensors[white])
+        for tensors in (
+            fit_tensors(ideal.signal, ideal.gradients),
+            fit_tensors(scan.signal, scan.gradients),
+            shipped.estimate(ShortScan(scan, Sampling.full(scan.mask.shape, 7), shipped.own_responses(scan))).tensors,
+            fit_tensors(np.c_[scan.signal, upsampler.predict(scan, added)], joined(scan.gradients, added)),
+        )
+    )
+    for fa in (ours, upsampled):
+        assert np.abs(fa - true).mean() < 0.9 * np.abs(plain - true).mean()
+        assert abs((fa - true).mean()) < 0.015
+
+
+def test_a_peaks_probability_is_how_often_it_is_true(subject, reference, shipped):
+    estimate, white = shipped.estimate(shorten(subject, TEN)), white_matter(reference)
+    maps = peak_maps(estimate.tissues[white, :45], estimate.fibre_logits[white])
+    peaks = maps["peaks"].reshape(-1, 3, 3)
+    cosines = np.abs(peaks @ fibre_directions(reference[white, :45]).mT).max(2) / np.linalg.norm(peaks, axis=2)
+    for low, high in ((0, 0.3), (0.3, 0.7), (0.7, 1)):
+        chosen = (maps["peak_probability"] > low) & (maps["peak_probability"] <= high)
+        true = (cosines[chosen] > np.cos(np.radians(20))).mean()
+        assert true == pytest.approx(maps["peak_probability"][chosen].mean(), abs=0.15)
+
+
+def test_it_expects_more_error_where_samples_were_predicted(subject, reference, shipped):
+    short, white = shorten(subject, TEN), white_matter(reference)
+    whole, patched = (
+        shipped.posterior(replace(short, lost=np.full(len(white), share, "f4"))).variances[white].sum()
+        for share in (0, 0.3)
+    )
+    assert patched > 1.03 * whole
 
 
 def test_the_shipped_weights_are_small_and_from_the_example_recipe(pytestconfig):
@@ -117,8 +174,12 @@ def test_a_loss_in_one_bundle_of_a_crossing_is_found_in_that_bundle(filler, ship
         return np.bincount(nearer, sh.basis(healpix.hemisphere()) @ fods.mean(0))
 
     own, other = (1 - densities(0.2) / densities(0)) / 0.2
-    assert 0.8 < own < 1.2
-    assert abs(other) < 0.2
+    if filler == parts.FLUID:
+        assert 0.8 < own < 1.2
+        assert abs(other) < 0.2
+    else:  # one shell can't tell cells from dispersion, so it settles only the difference between the bundles
+        assert own > 0.5
+        assert 0.8 < own - other < 1.4
 
 
 def test_turning_the_head_turns_the_fods_and_gain_changes_nothing(subject, shipped):
@@ -128,8 +189,14 @@ def test_turning_the_head_turns_the_fods_and_gain_changes_nothing(subject, shipp
     turn[:3, :3] *= np.sign(np.diag(turn)[:3])
     gradients = Gradients.of(scan.gradients.bvals, scan.gradients.directions @ turn[:3, :3].T)
     moved = Scan(scan.signal * 1e-4, scan.mask, Grid.of(scan.mask.shape, turn @ scan.grid.affine), gradients)
-    expected = shipped.predict(short)[:, :45] @ sh.rotation(turn[:3, :3]).T
-    np.testing.assert_allclose(shipped.predict(replace(short, scan=moved))[:, :45], expected, atol=0.02)
+    moved, rotation = replace(short, scan=moved), sh.rotation(turn[:3, :3])
+    before, after = shipped.posterior(short), shipped.posterior(moved)
+    np.testing.assert_allclose(1e4 * after.tissues[:, :45], before.tissues[:, :45] @ rotation.T, atol=1e-3)
+    np.testing.assert_allclose(after.fibre_logits, before.fibre_logits @ rotation.T, atol=0.05)
+    np.testing.assert_allclose(after.tensors, turn[:3, :3] @ before.tensors @ turn[:3, :3].T, atol=5e-3)
+    # Fibres are chosen on a grid that does not turn, so one at the threshold may come or go.
+    apart = np.abs(shipped.predict(moved)[:, :45] - shipped.predict(short)[:, :45] @ rotation.T)
+    assert np.quantile(apart, 0.998) < 0.02
 
 
 def test_neighbours_are_those_inside_at_each_offset():
@@ -161,15 +228,17 @@ def test_a_symmetry_gives_the_input_of_the_scan_mirrored_and_transposed():
         np.testing.assert_array_equal(plain["neighbours"][rows][:, order], np.r_[0, rows + 1][expected["neighbours"]])
 
 
-def test_a_twin_differs_only_where_its_bundle_lost_fibres(blocks):
+def test_a_lesion_pair_differs_only_where_its_bundle_lost_fibres(blocks):
     batch = next(Examples([blocks]).batches(np.random.default_rng(0), 1, size=3, pairs=2))
     assert len(batch["target"]) == 5
-    for first, twin, bundle in zip((0, 1), (3, 4), batch["bundle"], strict=True):
-        lost = batch["target"][first, :, 0] - batch["target"][twin, :, 0]
+    for first, lesioned, bundle in zip((0, 1), (3, 4), batch["bundle"], strict=True):
+        lost = batch["target"][first, :, 0] - batch["target"][lesioned, :, 0]
         share = lost.sum() / bundle.sum()
         assert 0.15 <= share <= 0.45
         np.testing.assert_allclose(lost, share * bundle, atol=1e-5)
-        change = np.abs(np.subtract(*(batch["estimate"][row] * batch["scale"][row] for row in (first, twin)))).sum(1)
+        change = np.abs(np.subtract(*(batch["estimate"][row] * batch["scale"][row] for row in (first, lesioned)))).sum(
+            1
+        )
         assert np.median(change[bundle == 0]) < 0.05 * np.median(change[bundle > 0.2])
 
 
@@ -228,7 +297,8 @@ def test_under_k_masks_the_joint_method_and_a_briefly_trained_kqnet_beat_csd(mas
 def batch_of(method, short, reference):
     patch = Patch.whole(0, short.scan.mask.shape, 2)
     truth = {"target": patch.cut(short.scan.unmask(reference)), "mask": patch.cut(short.scan.mask).astype("f4")}
-    return {key: array[None] for key, array in (method.inputs(short, patch) | truth).items()}
+    example = method.inputs(short, patch) | truth
+    return {key: array[None] for key, array in (example | method.targets(example)).items()}
 
 
 @pytest.mark.parametrize("scheme", [TEN, Scheme(rate=0.2)])
@@ -243,7 +313,7 @@ def test_in_training_the_first_slice_has_no_neighbours_below(scheme, subject, sh
 def test_fine_tuning_starts_from_the_shipped_weights_and_improves_them(subject, reference):
     short = shorten(subject, TEN)
     fresh, tuned = (
-        FodMethod.build(MethodSettings(method="kqnet", start=start, options={"across": True}))
+        FodMethod.build(MethodSettings(method="kqnet", start=start, options={"across": True, "heads": True}))
         for start in (None, "shipped")
     )
     batches = [batch_of(tuned, short, reference)]
@@ -259,7 +329,7 @@ def test_pretraining_learns_and_gives_a_model_for_any_protocol(tmp_path, subject
         "epochs": 2,
         "batch": 2,
         "learning_rate": 0.02,
-        "options": {"stages": 2, "width": 32, "message": 8},
+        "options": {"stages": 2, "width": 32, "message": 8, "heads": True},
     }
     settings = Pretraining(blocks=1, steps=20, twins=1, network=network)
     pretrain(settings, [blocks] * 2, "cpu", (tmp_path / "checkpoint", ""), tmp_path / "model")

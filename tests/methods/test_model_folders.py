@@ -68,11 +68,11 @@ def test_a_start_brings_its_options_and_the_config_overrides_them(tmp_path):
     shipped = FodMethod.load(SHIPPED)
     same, reset = (
         FodMethod.build(MethodSettings(method="kqnet", start="shipped", options=options))
-        for options in ({}, {"gain": 1})
+        for options in ({}, {"across": False})
     )
-    assert (same.across, same.gain) == (shipped.across, shipped.gain) != (False, 1)
+    assert same.settings.options == shipped.settings.options == {"across": True, "heads": True}
     reset.save(tmp_path)
-    assert FodMethod.load(tmp_path).settings.options == {"across": True, "gain": 1}
+    assert FodMethod.load(tmp_path).settings.options == {"across": False, "heads": True}
 
 
 def test_a_start_brings_its_size(tmp_path):

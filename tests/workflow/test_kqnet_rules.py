@@ -32,5 +32,5 @@ def test_a_cohort_needs_no_study_and_its_densities_compare(snakemake, tmp_path):
 
 def test_the_shipped_recipe_needs_no_cohort(snakemake):
     said = snakemake("--configfile", ROOT / "examples/kqnet-pretrain.yaml", "--dry-run", "results/pretrained/kqnet")
-    assert said.count("rule tissue_blocks:") == 15 + 13
-    assert said.count("rule pretrain:") == 2
+    assert said.count("rule tissue_blocks:") == 17
+    assert said.count("rule pretrain:") == 1

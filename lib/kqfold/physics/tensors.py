@@ -62,6 +62,11 @@ def mean_diffusivity(tensors: np.ndarray) -> np.ndarray:
     return np.asarray(np.trace(tensors, axis1=-2, axis2=-1) / 3)
 
 
+def anisotropic_part(tensors: np.ndarray) -> np.ndarray:
+    """(..., 3, 3) the tensors less their mean diffusivity."""
+    return np.asarray(tensors - mean_diffusivity(tensors)[..., None, None] * np.eye(3))
+
+
 def fractional_anisotropy(tensors: np.ndarray) -> np.ndarray:
     """(..., 3, 3) -> (...) in [0, 1]. A zero tensor gives 0."""
     squares = np.einsum("...ij,...ij->...", tensors, tensors)

@@ -13,9 +13,11 @@ from kqfold.data.scan import Scan
 from kqfold.methods.fod.base import Estimate, FodMethod
 from kqfold.methods.fod.joint import JointKQ
 from kqfold.methods.fod.kqnet import limits
+from kqfold.methods.fod.kqnet.fibres import with_fibre_peaks
 from kqfold.methods.fod.kqnet.inputs import Acquisition, prepare, tissue_rotation
 from kqfold.methods.fod.kqnet.network import KQNetwork
 from kqfold.methods.fod.kqnet.posterior import Posterior
+from kqfold.methods.fod.kqnet.refinement import refined
 from kqfold.methods.fod.kqnet.sharpening import sharpened_fods
 from kqfold.methods.fod.patch import Patch
 from kqfold.methods.fod.short import ShortScan
@@ -29,8 +31,9 @@ from kqfold.sphere.peaks import fibre_directions
 from kqfold.training.recipe import Recipe
 
 GUESS_BYTES = 2**30  # of warm starts kept during a training
+FEW_B0 = 3  # volumes; with more, the noise of their mean hardly sways the choice of voxels for the responses
 ISOTROPIC = 1.05  # voxels whose longest side is within this of the median have no evident slice axis
-# The layers' names in model folders of kqfold 0.2 and before, and their names now.
+# The layers' names in model folders that earlier versions wrote, and their names now.
 FORMER_NAMES = {
     "read": "embed",
     "tell": "to_message",
@@ -132,8 +135,10 @@ class KQNet(FodMethod):
         return super().check(short) if "trained_on" in self.facts else limits.check(short, self._axis(short))
 
     def own_responses(self, scan: Scan) -> Responses:
-        # A network with heads takes the responses' decay at its word, so noise must not bias it.
-        return estimate_responses(scan, absolute=self.network.heads is not None)
+        # From several shells `refined` reads the densities off the responses' decay, so noise must not bias that.
+        counts = scan.gradients.counts
+        is_biased = len(counts) > 2 and counts[0] <= FEW_B0
+        return estimate_responses(scan, absolute=self.network.heads is not None and is_biased)
 
     def inputs(self, short: ShortScan, patch: Patch) -> dict[str, np.ndarray]:
         view = SliceFirst(short, patch.axis)
@@ -181,9 +186,14 @@ class KQNet(FodMethod):
     def estimate(self, short: ShortScan) -> Estimate:
         posterior = self.posterior(short)
         present = np.count_nonzero(short.scan.signal, axis=1) > 0
-        gain = float(np.interp((~short.scan.gradients.b0).sum(), [5, 10], [1, self.gain]))
-        fods = gain * sharpened_fods(posterior, short, self.sharpen)
-        tissues = np.hstack([fods, posterior.tissues[:, GM:].clip(0)]) * present[:, None]
+        if posterior.fibre_logits is None:
+            tissues = np.hstack([sharpened_fods(posterior, short, self.sharpen), posterior.tissues[:, GM:].clip(0)])
+        else:
+            logits, posterior = posterior.fibre_logits, refined(posterior, short)
+            tissues = posterior.tissues
+            tissues[:, :GM] = with_fibre_peaks(tissues[:, :GM], logits, self.sharpen)
+        tissues[:, :GM] *= np.interp((~short.scan.gradients.b0).sum(), [5, 10], [1, self.gain])
+        tissues *= present[:, None]
         field = intensity_field(tissues, short.scan.mask)
         # A study has no true tensors, so fine-tuning leaves that head behind.
         is_tuned = "trained_on" in self.facts and self.facts.get("history")

@@ -9,6 +9,7 @@ from kqfold.physics.csd import GM
 # Added to an FOD's energy, in units of pure white matter's density squared, so that confidence is high where there
 # are surely no fibres. An isotropic FOD of half that density squared has as much.
 EMPTY_ENERGY = 0.5
+WHITE_PERCENTILE = 70  # the voxels denser in fibres than this stand for white matter
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,12 @@ class Posterior:
     full: np.ndarray  # (V, 1) the first coefficient that pure white matter would have there
     fibre_logits: np.ndarray | None = None  # (V, 45) SH series of the logit that a fibre lies within 20 degrees
     tensors: np.ndarray | None = None  # (V, 3, 3) um^2/ms
+
+    def white_sample(self, count: int) -> np.ndarray:
+        """The rows of at most `count` voxels that are mostly white matter, spread evenly through them."""
+        share = self.tissues[:, 0] / self.full[:, 0]
+        rows = np.flatnonzero(share >= np.percentile(share, WHITE_PERCENTILE))
+        return rows[:: -(-len(rows) // count)]
 
     def confidence(self) -> np.ndarray:
         """(V,) from 0 to 1: one less the expected squared error's share of the true FOD's energy."""

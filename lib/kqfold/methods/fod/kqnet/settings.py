@@ -13,7 +13,7 @@ class Pretraining(Settings):
 
     blocks: PositiveInt  # of simulated tissue, each 24 x 24 x 8 voxels
     steps: PositiveInt  # in each epoch
-    twins: NonNegativeInt = 0  # examples of each batch that come again with part of one bundle lost
+    twins: NonNegativeInt = 0  # lesion pairs: examples of a batch that come again with part of one bundle lost
     seed: NonNegativeInt = 0
     network: MethodSettings = MethodSettings.model_validate("kqnet")
 

@@ -25,7 +25,6 @@ RESTORED = np.array([0, 0, 1.5, 1.4, 1.95], "f4")  # for each degree, the expone
 POWER_FLOOR = 1e-3  # keeps a degree that has next to no power from being raised without bound
 ENOUGH_DIRECTIONS = 30  # with fewer, the highest degree is mostly guesswork, and gets less of its power back
 PRIOR = np.array([0.005, 0.005, 0.06, 0.06, 0.06], "f4")[DEGREE]  # the sharpened FOD's weight in the last step
-WHITE_PERCENTILE = 70  # the voxels denser than this stand for white matter
 NOISY = 0.13  # white matter's squared error in degree 2 at which sharpening and the residual count half
 FAINT = 1.5  # a density of fewer standard errors than this may be noise alone, and fades to zero
 PLAIN = 0.18  # of pure white matter's density: more than this is never taken for noise
@@ -36,7 +35,7 @@ def sharpened_fods(posterior: Posterior, short: ShortScan, strength: float) -> n
     fods, variances = posterior.tissues[:, :GM] / posterior.full, posterior.variances / posterior.full**2
     density, directions = fods[:, :1].clip(0), int((~short.scan.gradients.b0).sum())
     # If even degree 2 is uncertain the scan is noisy, and both sharpening and the residual would add noise.
-    white = density[:, 0] >= np.percentile(density, WHITE_PERCENTILE)
+    white = posterior.white_sample(len(fods))
     trust = 1 / (1 + float(np.median(variances[white, 1]) / NOISY) ** 4)
     guess = _sharpened(fods, variances, strength * trust, directions) if strength else fods
     # The least of |H (c - fods) - trust residual|^2 + PRIOR (c - guess)^2, as 45 equations.
