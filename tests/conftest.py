@@ -32,6 +32,8 @@ def mrtrix():
 
 def pytest_collection_modifyitems(config, items):
     """AMICO's licence is non-commercial, so nothing installs it unasked. CI runs its tests in a step of their own."""
+    # Whole workflows take longest, and started last they would leave the other cores idle.
+    items.sort(key=lambda item: "workflow" not in item.nodeid.partition("::")[0])
     if importlib.util.find_spec("amico") is None:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("noddi")])
         items[:] = [item for item in items if not item.get_closest_marker("noddi")]
