@@ -34,6 +34,7 @@ from kqfold.data.gradients import fsl_vectors
 from kqfold.data.images import write_image, write_voxels
 from kqfold.physics.simulator.anatomy import brain_grid, draw_anatomy
 from kqfold.physics.simulator.subject import make_gradients, simulate
+from kqfold.sphere.spread import spread_subset
 from kqfold.stages.reconstruct import reconstruct_scan
 from kqfold.tracts.volumes import move
 
@@ -134,19 +135,11 @@ def compare(label, short, long, grid):
     )
 
 
-def evenly(directions, count):
-    """Each next direction is the furthest from those before."""
-    chosen = [0]
-    while len(chosen) < count:
-        chosen.append(int(np.abs(directions @ directions[chosen].T).max(axis=1).argmin()))
-    return np.sort(chosen)
-
-
 def shorten(args):
     """The reference is CSD and a tensor fit of the whole scan, which favours them over kqnet."""
     atlas, whole = load_bundle_atlas(Tracking(atlas=args.atlas)), kqfold.correct(args.files[0])
     weighted = np.flatnonzero(whole.bvals)
-    few = np.r_[np.flatnonzero(whole.bvals == 0), weighted[evenly(whole.bvecs[weighted], 10)]]
+    few = np.r_[np.flatnonzero(whole.bvals == 0), weighted[np.sort(spread_subset(whole.bvecs[weighted], 10))]]
 
     def of(volumes, model):
         given = {"bvals": whole.bvals[volumes], "bvecs": whole.bvecs[volumes], "mask": whole.mask}

@@ -193,3 +193,8 @@ def _cell(value: object, missing: str) -> str:
         return str(value)
     text = value.strip().replace("\r", "\n")
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+def rounded(value: object) -> object:
+    """A measure to five digits, which is finer than any scan measures it. Other cells stay as they are."""
+    return float(f"{value:.5g}") if isinstance(value, float) else value

@@ -12,6 +12,7 @@ from kqfold.bundles.find import CORE, Bundle
 from kqfold.bundles.tracking import PADDED, Field, Tracks, cones, interpolate, nearest_direction
 from kqfold.data.grid import Grid
 from kqfold.jit import njit
+from kqfold.tables import rounded
 from kqfold.tracts.volumes import move
 
 NODES = 100  # as in AFQ
@@ -89,22 +90,18 @@ def bundle_rows(bundles: Sequence[Bundle], measured: Mapping[str, Measured]) -> 
             left[f"{name}_asymmetry"] = right[f"{name}_asymmetry"] = (
                 (left[name] - right[name]) / total if total else None
             )
-    return [{key: _rounded(value) for key, value in row.items()} for row in rows.values()]
+    return [{key: rounded(value) for key, value in row.items()} for row in rows.values()]
 
 
 def node_rows(bundles: Sequence[Bundle], measured: Mapping[str, Measured]) -> list[dict[str, Any]]:
     """A row for each node of each bundle, counted from 0."""
     return [
         {"bundle": bundle.name, "node": node}
-        | {name: own and _rounded(float(own.profiles[name][node])) for name in MEASURES}
+        | {name: own and rounded(float(own.profiles[name][node])) for name in MEASURES}
         for bundle in bundles
         for own in [measured.get(bundle.name)]
         for node in range(NODES)
     ]
-
-
-def _rounded(value: object) -> object:
-    return float(f"{value:.5g}") if isinstance(value, float) else value
 
 
 @cache

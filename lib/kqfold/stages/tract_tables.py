@@ -12,7 +12,7 @@ from typing import Any
 from kqfold.provenance import read_json
 from kqfold.sources.base import Entry
 from kqfold.stages.scan_tables import DONE, SET_ASIDE, scan_rows
-from kqfold.tables import read_table, write_table
+from kqfold.tables import read_table, rounded, write_table
 
 _OF_THE_SCAN = ("subject", "session", "scan", "protocol", "quality", "motion_mm")
 _SMATT_UNITS = {"fa": 1.0, "md": 1e-3, "ad": 1e-3, "rd": 1e-3}  # its diffusivities are in um^2/ms
@@ -34,7 +34,7 @@ def tract_tables(
         for entry in entries:
             check = checks.get(entry.stem, {})
             about = [entry.subject, entry.session, entry.stem, *map(check.get, ("protocol", "verdict"))]
-            scan = dict(zip(_OF_THE_SCAN, [*about, _rounded(check.get("translation_mean_mm"))], strict=True))
+            scan = dict(zip(_OF_THE_SCAN, [*about, rounded(check.get("translation_mean_mm"))], strict=True))
             scan |= {attributes[name]: value for name, value in entry.attributes.items()}
             if entry.stem in done and check.get("status") == DONE:
                 yield from (scan | row for row in _of_scan(done[entry.stem])[of_nodes])
@@ -54,13 +54,13 @@ def _of_scan(sidecar: Path) -> tuple[Rows, Rows]:
     by_tract: dict[str, Rows] = defaultdict(list)
     for row in read_table(nodes):
         values = {
-            name: _rounded(float(row[name]) * unit) if name in row else None for name, unit in _SMATT_UNITS.items()
+            name: rounded(float(row[name]) * unit) if name in row else None for name, unit in _SMATT_UNITS.items()
         }
         by_tract[row["tract"]].append({"tract": row["tract"], "node": int(row["position"]) - 1, **values})
     means = []
     for tract, rows in by_tract.items():
         is_whole = all(row["fa"] is not None for row in rows)
-        values = {name: _rounded(fmean(row[name] for row in rows)) if is_whole else None for name in _SMATT_UNITS}
+        values = {name: rounded(fmean(row[name] for row in rows)) if is_whole else None for name in _SMATT_UNITS}
         means.append({"tract": tract, "status": "found" if is_whole else "cut", **values})
     return means, [row for rows in by_tract.values() for row in rows]
 
@@ -69,7 +69,3 @@ def _bundle_rows(path: Path) -> Rows:
     with path.open(encoding="utf-8") as file:
         _, *columns = file.readline().split()
     return [{"tract": row["bundle"]} | {name: row.get(name) for name in columns} for row in read_table(path)]
-
-
-def _rounded(value: float | None) -> float | None:
-    return value and float(f"{value:.5g}")
