@@ -42,8 +42,8 @@ def cells(html):
     return [dict(zip(heads, (unescape(cell).replace("\xa0", " ") for cell in row), strict=True)) for row in rows]
 
 
-def test_seeds_share_a_row_and_only_converged_methods_are_ranked(tmp_path):
-    comparison, rows = finish(make_study(), tmp_path, processor_seconds=2.0)
+def test_seeds_share_a_row_and_converged_methods_are_ranked(tmp_path):
+    comparison, rows = finish(make_study(methods=["mvvs-net", "mvc-net", "logistic"]), tmp_path, processor_seconds=2.0)
     table = cells(comparison.table(rows, "cv", ["auc"], "scan"))
     assert table[0] == {
         "method": "<i>$mvvs-net",
@@ -54,13 +54,42 @@ def test_seeds_share_a_row_and_only_converged_methods_are_ranked(tmp_path):
         "training, s (processor)": "60 (24)",
         "ms a scan (processor)": "2.5",
     }
-    assert [row["rank by AUC"] for row in table[1:]] == ["2\N{EN DASH}3", "not converged", "2\N{EN DASH}3"]
+    assert [row["rank by AUC"] for row in table[1:]] == ["2\N{EN DASH}3"] * 2
+    assert comparison.unranked == {}
 
 
-def test_one_seed_ranks_no_network_and_a_history_without_processor_time_opens(tmp_path):
+def test_an_unconverged_network_leaves_all_unranked_unless_it_lacks_the_score(tmp_path):
+    comparison, rows = finish(make_study(), tmp_path)
+    assert "rank by AUC" not in cells(comparison.table(rows, "cv", ["auc"], "scan"))[0]
+    assert comparison.unranked == {"not converged": ["<i>$tangent-net"]}
+    for row in rows:
+        if row["method"].startswith("tangent-net") and row["metric"] == "auc":
+            row["metric"] = "accuracy"
+    ranks = [row["rank by AUC"] for row in cells(comparison.table(rows, "cv", ["auc"], "scan"))]
+    assert ranks == ["1", "2\N{EN DASH}3", "\N{EN DASH}", "2\N{EN DASH}3"]
+
+
+@pytest.mark.parametrize(
+    ("logistic", "expected"),
+    [
+        (0.72, "tangent-net had the highest AUC, 0.99; the best baseline, logistic, had 0.72"),
+        (1, "the baseline logistic had the highest AUC, 1.00; the best of the other methods, tangent-net, had 0.99"),
+    ],
+)
+def test_the_finding_sets_the_best_method_against_the_baseline(tmp_path, monkeypatch, logistic, expected):
+    study = make_study()
+    monkeypatch.setattr(type(study), "baselines", ("logistic",))
+    monkeypatch.setitem(AUCS, "logistic", (logistic,))
+    comparison, rows = finish(study, tmp_path)
+    assert comparison.finding(rows, "cv", ["accuracy", "auc"]).replace("<i>$", "") == expected
+    assert comparison.finding(rows, "cv", ["accuracy"]) is None
+
+
+def test_one_seed_gives_the_baseline_no_rank_and_a_history_without_processor_time_opens(tmp_path):
     comparison, rows = finish(make_study(seeds=1), tmp_path)
     table = cells(comparison.table(rows, "cv", ["auc"], "scan"))
-    assert [row["rank by AUC"] for row in table] == ["one seed", "one seed", "not converged", "1"]
+    assert "rank by AUC" not in table[0]
+    assert comparison.unranked["one seed"] == ["<i>$mvvs-net", "<i>$mvc-net"]
     assert table[0]["training, s (processor)"] == "60"
 
 

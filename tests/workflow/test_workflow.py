@@ -93,8 +93,10 @@ def test_results(finished):
     assert all(0.5 < pooled[method, "acc"] < 1 for method in ("csd", "smoothed-csd", "mvvs"))
     assert {row["protocol"] for row in rows} == {"16 at b=1000, 20 at b=2000; 4 x 4 x 4 mm"}
     page = (results / "report.html").read_text("utf-8")
-    assert "MVVS + SphereConv" in page
-    assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
+    summary = page.partition("</nav>")[0]
+    assert all(words in summary for words in ("had the lowest bNMSE", "MVVS + SphereConv", "order is provisional"))
+    assert "rank by" not in page
+    assert all(source.startswith(("data:", "#")) for source in re.findall(r'(?:src|href)="([^"]*)', page))
     assert "<b>" not in page
     assert [row["scan"] for row in read_table(results / "cohorts/old/qc.tsv")] == ["sub-010", "sub-02"]
     (applied,) = results.glob("apply/net/sub-*/dwi/sub-*_label-WM_fod.nii.gz")

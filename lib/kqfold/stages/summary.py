@@ -10,6 +10,7 @@ from typing import Any
 from markupsafe import Markup
 
 from kqfold.provenance import read_json, write_json
+from kqfold.report.contents import with_contents, without_origins
 from kqfold.report.page import render, write_page
 from kqfold.stages.scan_tables import DONE, Rows, scan_rows
 from kqfold.studies.scores import COLUMNS, POOLED
@@ -59,7 +60,6 @@ def summarise_run(
     warnings = list(filter(None, [*leaks, *mixed, *(_doubtful(name, rows) for name, rows in quality.items())]))
     for warning in warnings:
         print(f"Warning: {warning}", file=sys.stderr)
-    heading = render("findings.html", set_aside=left_out, warnings=warnings)
     overview = render(
         "overview.html",
         cohorts=[{**cohort, "name": name, "rows": quality[name]} for name, cohort in cohorts.items()],
@@ -68,7 +68,11 @@ def summarise_run(
         version=version("kqfold"),
     )
     sections = [Markup(each["section"].read_text(encoding="utf-8")) for each in (*studies.values(), *plans.values())]
-    write_page(page, "kqfold report", [heading, *sections, overview])
+    contents, body = with_contents([render("set_aside.html", set_aside=left_out), *sections, overview])
+    simulated = [name for name, cohort in cohorts.items() if cohort["simulated"]]
+    real = [name for name in cohorts if name not in simulated]
+    head = render("summary.html", simulated=simulated, real=real, warnings=warnings, contents=contents)
+    write_page(page, "kqfold report", [head, body if simulated and real else without_origins(body)])
     return [_describe(Path(folder), links) for folder, links in datasets.items()]
 
 

@@ -34,6 +34,38 @@ class Comparison:
         """By method name, which is also the name of its first run."""
         return {name: runs[0].label for name, runs in self.methods.items()}
 
+    @property
+    def unranked(self) -> dict[str, list[str]]:
+        """The labels of the networks whose scores are too unsure to rank, by reason."""
+        reasons: dict[str, list[str]] = {}
+        for runs in self.methods.values():
+            if reason := _why_unranked(runs):
+                reasons.setdefault(reason, []).append(runs[0].label)
+        return reasons
+
+    def finding(self, rows: Iterable[Mapping[str, Any]], condition: str, metrics: Sequence[str]) -> str | None:
+        """A clause that sets the best method against the best baseline, or None if no method has a score.
+
+        The score is the first of `metrics` that any method but a baseline has, or else the first.
+        """
+        values, baselines = _values(rows, condition), self.study.baselines
+        means = {metric: _means(values, self.methods, metric) for metric in metrics}
+        metric = next((each for each in metrics if means[each].keys() - baselines), metrics[0])
+        score = self.study.scores[metric]
+        what, _, unit = score.heading.partition(",")  # as in "signal MAE, %"
+        order = sorted(means[metric], key=means[metric].__getitem__, reverse=score.higher_is_better)
+        if not order:
+            return None
+        best, labels = order[0], self.labels
+        shown = {name: f"{mean:.{score.digits}f}{unit.strip()}" for name, mean in means[metric].items()}
+        said = f"{labels[best]} had the {'highest' if score.higher_is_better else 'lowest'} {what}, {shown[best]}"
+        said = f"the baseline {said}" if best in baselines else said
+        rival = next((name for name in order if (name in baselines) != (best in baselines)), None)
+        if rival is None:
+            return said
+        role = "baseline" if rival in baselines else "of the other methods"
+        return f"{said}; the best {role}, {labels[rival]}, had {shown[rival]}"
+
     def cost_rows(self, condition: str) -> list[dict[str, object]]:
         """Each run's weights, training time and convergence, as rows of metrics.tsv."""
         runs = [run for runs in self.methods.values() for run in runs]
@@ -104,6 +136,11 @@ def _by_seed(values: Values, runs: Sequence[Run], metric: str, subject: str = PO
     return [] if None in found else [value for value in found if value is not None]
 
 
+def _means(values: Values, methods: Mapping[str, list[Run]], metric: str) -> dict[str, float]:
+    """The pooled score, as a mean over seeds, of each method that has it."""
+    return {name: float(np.mean(seeds)) for name, runs in methods.items() if (seeds := _by_seed(values, runs, metric))}
+
+
 def _cell(values: Values, runs: Sequence[Run], metric: str, digits: int) -> str:
     """The pooled score and its standard deviation over subjects, each subject's being the mean over seeds."""
     if not (pooled := _by_seed(values, runs, metric)):
@@ -121,15 +158,18 @@ def _why_unranked(runs: Sequence[Run]) -> str | None:
 
 
 def _ranks(values: Values, methods: Mapping[str, list[Run]], metric: str, score: Score) -> dict[str, dict[str, str]]:
+    """Ranks go to all methods that have the score, or to none: first among the rest could be last among all."""
     seeds = {name: _by_seed(values, runs, metric) for name, runs in methods.items()}
-    unranked = {name: _why_unranked(runs) if seeds[name] else DASH for name, runs in methods.items()}
-    ranked = rank_ranges({name: seeds[name] for name in methods if not unranked[name]}, score.higher_is_better)
+    scored = {name: found for name, found in seeds.items() if found}
+    is_ranked = len(scored) > 1 and not any(_why_unranked(methods[name]) for name in scored)
+    ranks = rank_ranges(scored, score.higher_is_better) if is_ranked else {}
     columns: dict[str, dict[str, str]] = {name: {} for name in methods}
     for name, row in columns.items():
         if any(len(runs) > 1 for runs in methods.values()):
             ends = [f"{end(seeds[name]):.{score.digits}f}" for end in (min, max)] if len(seeds[name]) > 1 else [DASH]
             row[f"{score.heading} over seeds"] = "\xa0to\xa0".join(ends)
-        row[f"rank by {score.heading}"] = unranked[name] or DASH.join(dict.fromkeys(map(str, ranked[name])))
+        if ranks:
+            row[f"rank by {score.heading}"] = DASH.join(dict.fromkeys(map(str, ranks.get(name, ())))) or DASH
     return columns
 
 

@@ -91,6 +91,7 @@ def test_a_study_learns_scores_and_reports(study, models, folders, tmp_path):
         assert (sampling.name, "lowres", "signal_mae") not in scores
     page = outputs[1].read_text()
     assert page.count("<img") == 3
+    assert "PCCNN-Bv had the lowest signal MAE" in page.partition("</p>")[0]
     assert "&lt;b&gt;" in page
 
 

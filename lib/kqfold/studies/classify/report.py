@@ -54,6 +54,9 @@ def classify_section(
         counts=[sum(person.patient is patient for person in own) for patient in (True, False)],
         main=SCHEMES[main],
         headline=cells[main][primary],
+        baseline=cells[main].get(BASELINE) if primary != BASELINE else None,
+        external=cells.get("external", {}).get(primary),
+        unranked=comparison.unranked,
         tables={SCHEMES[scheme]: comparison.table(rows, scheme, ["auc"], "scan", cells[scheme]) for scheme in cells},
         training=comparison.curves(),
         chance=[

@@ -64,6 +64,8 @@ def summarise_fod(
             {
                 "name": condition,
                 "table": comparison.table(rows, condition, RANK_BY, "slice"),
+                "finding": comparison.finding(rows, condition, ["bnmse"]),
+                "unranked": comparison.unranked,
                 "glyphs": figures.glyph_figure(target, shorts[condition], estimates),
                 "curves": comparison.curves(),
                 **figures.sampling_figure(shorts[condition]),

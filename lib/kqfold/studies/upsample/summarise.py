@@ -42,6 +42,7 @@ def summarise_upsample(
     for cohort, folders in results.items():
         found = {run: {scan: read_json(path / SCORES) for scan, path in folders[run].items()} for run in models}
         tables = {}
+        findings: dict[str, tuple[int, int, str]] = {}  # of each mode's shortest scan
         for sampling in study.samplings:
             condition = f"{cohort}/{sampling.name}" if cohort in study.also_test else sampling.name
             shared = {"data": "simulated" if simulated[cohort] else "real", "condition": condition}
@@ -54,6 +55,9 @@ def summarise_upsample(
             if own:
                 heading = f"{sampling.mode.capitalize()}, from {sampling.directions} directions at b={sampling.shell}"
                 tables[heading] = comparison.table(own, condition, RANK_BY, SAMPLE)
+                if finding := comparison.finding(own, condition, RANK_BY):
+                    candidate = sampling.directions, sampling.shell, finding
+                    findings[sampling.mode] = min(candidate, findings.get(sampling.mode, candidate))
             rows += own
         scans = list(next(iter(folders.values())))
         notes = {f"{labels[key]}: {note}" for key in labels for each in found[key].values() for note in each["Notes"]}
@@ -64,6 +68,7 @@ def summarise_upsample(
                 "simulated": simulated[cohort],
                 "scans": len(scans),
                 "tables": tables,
+                "findings": findings,
                 "shown": scans[0],
                 "images": figures.prediction_figure(pictures, study.samplings),
                 "notes": sorted(notes),
@@ -76,6 +81,7 @@ def summarise_upsample(
     values = {
         "simulated": simulated[study.cohort],
         "warning": DENOISED if denoised else None,
+        "unranked": comparison.unranked,
         "curves": comparison.curves(),
         "kernels": figures.kernel_figures(trained),
     }
