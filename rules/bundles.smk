@@ -14,10 +14,6 @@ TARGETS += [
 ]
 
 
-def prepared_atlas(tracking):
-    return Path(f"results/work/atlases/{tracking.label}.npz")
-
-
 def tracking_class(tracking):
     """The `module:Class` of the method that gives the FODs."""
     return plan.find_model(tracking.model).located
@@ -72,7 +68,7 @@ rule apply_bundles:
         application=applications_of("bundles"),
     conda:
         "../envs/kqfold.yaml"
-    threads: 2
+    threads: 1
     resources:
         mem_mb=scaled(4000, 4),
         runtime=scaled(20, 0.1),
@@ -103,7 +99,7 @@ rule extract_bundles:
         tracking=one_of(BUNDLE_ATLASES),
     conda:
         "../envs/kqfold.yaml"
-    threads: 2
+    threads: 1
     resources:
         mem_mb=scaled(4000, 4),
         runtime=scaled(20, 0.1),

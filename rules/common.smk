@@ -20,6 +20,7 @@ from kqfold.workflow import last_lines, lock, records
 from kqfold.workflow.code import PACKAGE, digest
 from kqfold.workflow.configfile import read_config
 from kqfold.workflow.folders import is_result
+from kqfold.workflow.forking import forking
 from kqfold.workflow.guards import check_run
 from kqfold.workflow.job import FAILED
 from kqfold.workflow.leakage import split_warnings, training_people
@@ -186,6 +187,7 @@ onstart:
         workflow.scheduler.job_rate_limiter = None
     if workflow.local_exec:
         lock.record_owner()
+        globals()["script"] = forking(script, len(workflow.dag))
     for name, cohort in settings.cohorts.items():
         for note in cohort.notes(plan.source_folder(name)):
             logger.warning(f"cohorts.{name}: {note}")

@@ -323,7 +323,7 @@ rule apply_fod:
         application=applications_of("fod"),
     conda:
         "../envs/kqfold.yaml"
-    threads: 2
+    threads: 1
     resources:
         mem_mb=scaled(4000, 4),
         runtime=scaled(15, 0.1),

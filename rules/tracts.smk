@@ -40,6 +40,10 @@ def tracts_folder(atlas, cohort, scan):
 DOWNLOADS = Path("results/work/atlases/downloads")
 
 
+def prepared_atlas(atlas):
+    return Path(f"results/work/atlases/{atlas.label}.npz")
+
+
 wildcard_constraints:
     atlas=one_of(label for label, atlas in ATLASES.items() if isinstance(atlas, Atlas)),
 
@@ -74,7 +78,7 @@ def extract_tracts_args(wildcards):
         "files": scan,
         "reading": scan.reading,
         "atlas": ATLASES[wildcards.atlas],
-        "prepared": Path(f"results/work/atlases/{wildcards.atlas}.npz"),
+        "prepared": prepared_atlas(ATLASES[wildcards.atlas]),
     }
 
 
@@ -106,7 +110,7 @@ def apply_tracts_args(wildcards):
     return {
         "scan": applied_scan(wildcards),
         "atlas": atlas,
-        "prepared": Path(f"results/work/atlases/{atlas.label}.npz"),
+        "prepared": prepared_atlas(atlas),
     }
 
 

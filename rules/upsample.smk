@@ -213,7 +213,7 @@ rule upsample_apply:
         application=applications_of("upsample"),
     conda:
         "../envs/kqfold.yaml"
-    threads: 2
+    threads: 1
     resources:
         mem_mb=scaled(4000, 4),
         runtime=scaled(30, 0.2),

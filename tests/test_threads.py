@@ -45,7 +45,8 @@ app({}, standalone_mode=False)
 JOB = """
 from types import SimpleNamespace as Job
 from kqfold.workflow.job import run
-run(Job(threads=1, config={"trust": []}, output={}, log=["log"], params=Job(args={})), lambda: None)
+asks = {"rule": "a", "threads": 1, "resources": Job(mem_mb=1)}
+run(Job(**asks, config={"trust": []}, output={}, log=["log"], params=Job(args={})), lambda: None)
 """
 ONE_CORE = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
 CASES = {
@@ -98,3 +99,23 @@ print(max(alive, default=1) - 1)
     ]
     assert workers == [1, 2]
     assert Path(tmp_path / "out/wm_fod.nii.gz").exists()
+
+
+@pytest.mark.parametrize(
+    ("contents", "expected"),
+    [
+        (["max 100000"], 8),
+        (["250000 100000"], 3),
+        (["5000 100000"], 1),
+        (["-1", "100000"], 8),
+        (["200000", "100000"], 2),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(contents, expected, tmp_path, monkeypatch):
+    files = [tmp_path / str(index) for index in range(len(contents))]
+    for file, text in zip(files, contents, strict=True):
+        file.write_text(text + "\n")
+    monkeypatch.setattr(threads, "QUOTAS", ([tmp_path / "absent"], files))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(os, "environ", unlimited())
+    assert threads.allocated() == expected

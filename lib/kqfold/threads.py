@@ -1,9 +1,12 @@
 """One limit on the threads of every numerical library."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -15,12 +18,21 @@ VARIABLES = (
     "MRTRIX_NTHREADS",
     "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
 )
+# A container's processor time in each period, under either version of Linux's control groups. "max" or -1 is no limit.
+QUOTAS = (
+    [Path("/sys/fs/cgroup/cpu.max")],
+    [Path("/sys/fs/cgroup/cpu/cpu.cfs_quota_us"), Path("/sys/fs/cgroup/cpu/cpu.cfs_period_us")],
+)
 Result = TypeVar("Result")
 
 
 def allocated() -> int:
-    """The cores given to this process. Not every SLURM site binds a job to its cores, so SLURM's count is read too."""
+    """The cores given to this process: the fewest of its affinity, SLURM's count and a container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in QUOTAS:
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(file.read_text() for file in files).split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
     return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or cores))
 
 
@@ -48,5 +60,7 @@ def limit(threads: int | None = None) -> None:
 
 def each(function: Callable[..., Result], *arguments: Iterable[object]) -> list[Result]:
     """`map` on the threads available. A function that calls BLAS belongs under `threadpool_limits(1)`."""
-    with ThreadPoolExecutor(available()) as pool:
+    if (workers := available()) == 1:
+        return list(map(function, *arguments))
+    with ThreadPoolExecutor(workers) as pool:
         return list(pool.map(function, *arguments))

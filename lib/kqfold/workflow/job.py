@@ -2,7 +2,9 @@
 
 import hashlib
 import inspect
+import json
 import pkgutil
+import resource
 import sys
 import traceback
 from collections.abc import Callable
@@ -11,13 +13,14 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from kqfold import threads
+from kqfold.clock import Stopwatch
 from kqfold.errors import InputError
 from kqfold.files import explain_full_disk
 from kqfold.methods.trust import trust
 from kqfold.workflow import records
 from kqfold.workflow.contents import digest_of, is_compared_by_content
 
-FAILED = "kqfold error: "
+FAILED, TOOK = "kqfold error: ", "kqfold took: "  # how the last line of a log begins
 
 
 class _Tee:
@@ -53,6 +56,7 @@ def run(job: Any, stage: Callable[..., object], **more: object) -> None:
     The output named `side_outputs` lists files that the stage writes beside the others without being told where.
     A stage that writes files which its rule can't declare returns a list of them.
     """
+    watch = Stopwatch()
     threads.limit(job.threads)
     trust(job.config["trust"], Path.cwd())
     outputs = {
@@ -71,6 +75,16 @@ def run(job: Any, stage: Callable[..., object], **more: object) -> None:
             traceback.print_exc(file=log)
             print(f"{FAILED}The {job.rule} job stopped unexpectedly, with {error!r}.", file=log)
             raise
+        print(f"{TOOK}{json.dumps({'rule': job.rule, **_usage(watch), 'mem_mb': job.resources.mem_mb})}", file=log)
+
+
+def _usage(watch: Stopwatch) -> dict[str, float]:
+    """The job's elapsed and processor time, and its peak memory, with those of the programs that it ran."""
+    own, children = (resource.getrusage(whose) for whose in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    peak = max(own.ru_maxrss, children.ru_maxrss) * (1 if sys.platform == "darwin" else 1024)
+    seconds, processor = watch.read()
+    processor += children.ru_utime + children.ru_stime
+    return {"seconds": round(seconds, 2), "processor_seconds": round(processor, 2), "peak_mb": round(peak / 1e6)}
 
 
 def _recorded(job: Any, call: Callable[[], object]) -> None:
