@@ -246,7 +246,9 @@ def _track(
     last, step = guides.shape[1] - 1, np.float32(rules.step_mm)
     for seed in range(len(seeds)):
         guide, along, line = guides[chosen[seed, 0]], tangents[chosen[seed, 0]], points[seed]
-        line[MOST_STEPS, :3], line[MOST_STEPS, 3] = seeds[seed], chosen[seed, 1] / last
+        for axis in range(3):  # numba takes two seconds to compile the assignment of a slice
+            line[MOST_STEPS, axis] = seeds[seed, axis]
+        line[MOST_STEPS, 3] = chosen[seed, 1] / last
         logs, away, count = 0.0, 0.0, 0
         for way in (-1, 1):
             x, y, z = seeds[seed, 0], seeds[seed, 1], seeds[seed, 2]

@@ -82,7 +82,7 @@ class Examples:
             example = prepare(images.reshape(mask.size, -1), np.ones_like(mask), mask, acquisition, True, lost)
             tensors = fit_tensors(sources @ tensor_matrix, for_tensor).reshape(-1, 9) @ TO_SERIES
             truth = {"target": target, "tensors": tensors.astype("f4"), "mask": mask.ravel().astype("f4")}
-            return example | truth | {"convert": CONVERT, "gain": 1 / example["scale"]}
+            return example | truth | {"convert": CONVERT, "relative": 1 / example["scale"]}
 
         sources, target = _rows(cut("sources")), _rows(cut("target"))
         healthy = scanned(sources, target) | {

@@ -102,8 +102,11 @@ def _shape(
             if moved < SETTLED * top:
                 break
         # What is still negative goes by shrinking the FOD towards its mean, which moves no peak.
-        mean = fod[0] * basis[0, 0]
-        fod[1:] *= mean / (mean - min(amplitudes.min(), 0))
+        mean, lowest = fod[0] * basis[0, 0], 0.0
+        for point in range(len(basis)):
+            lowest = min(lowest, amplitudes[point])
+        for k in range(1, len(fod)):
+            fod[k] *= mean / (mean - lowest)
 
 
 @njit(cache=True)

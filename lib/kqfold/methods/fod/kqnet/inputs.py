@@ -32,12 +32,14 @@ FURTHEST_SLICE = 6.0  # mm; slices further apart are not neighbours
 REGION = 12.0  # mm, over which brightness and noise are averaged
 PROBES = 12  # volumes whose roughness shows the noise
 DARKEST = 0.01  # of white matter's b=0 signal: a lower sample is noise, and its logarithm would swamp a tensor fit
+DIMMEST, BRIGHTEST = 0.02, 12  # of the same: beyond these, a voxel's level tells of no further kind of tissue
+EMPTY = 2e-3  # of the mean brightness, added to keep logarithms finite where there is no signal
 
 # A voxel's features. A network without heads reads only the first BASIC_FEATURES.
 BASIC_FEATURES, FEATURES = 33, 44
 # Those that turn with the image: a tensor of all shells, which neighbouring slices exist, and the usual tensor.
 ALL_SHELL_TENSOR, BELOW_ABOVE, TENSOR = slice(8, 14), slice(14, 16), slice(33, 39)
-TENSOR_GAIN = np.array([1, 5, 5, 5, 5, 5], "f4")  # brings MD and the anisotropic terms, in um^2/ms, to about 1
+TENSOR_SCALE = np.array([1, 5, 5, 5, 5, 5], "f4")  # brings MD and the anisotropic terms, in um^2/ms, to about 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,40 +110,40 @@ def prepare(
     weighted = ~gradients.b0
     b0, mean = (signal @ (chosen / chosen.sum()).astype("f4") for chosen in (gradients.b0, weighted))
     brightness = np.abs(mean) / np.float32(consistency.matrix[weighted, 0].mean())
-    least = np.float32(2e-3 * brightness.mean() + 1e-30)  # keeps logarithms finite where there is no signal
+    least = np.float32(EMPTY * brightness.mean() + 1e-30)
     residual = by_chunk(lambda y, c: np.sqrt(np.mean((y - c @ consistency.matrix.T) ** 2, 1)), signal, estimate)
     log_noise = np.log(np.stack([_roughness(signal, weighted, table), residual], 1) + least)
     regional = _regional(np.c_[brightness, log_noise], listed, mask, np.array([across, 1, 1]) * REGION / spacing)
     scale = regional[:, :1] + least
 
     levels = np.stack([b0, brightness], 1) / scale
-    log_levels = np.log(levels.clip(0.02))
+    log_levels = np.log(levels.clip(DIMMEST))
     fit, fit_outline = _tensor_fits(gradients)
     tensors = by_chunk(lambda y, size: np.log((y / size).clip(DARKEST)) @ fit, signal, scale)
     protocol, responses = (
         np.broadcast_to(outline, (len(signal), len(outline)))
         for outline in (_protocol_outline(acquisition, across), [fit_outline, *_response_outline(acquisition)])
     )
-    features = [
-        np.minimum(levels[:, :1], 12) / 2 - 1,
-        2 * log_levels,
-        2 * (log_levels[:, :1] - log_levels[:, 1:]),
-        log_noise - np.log(NOISE * scale),
-        2 * (regional[:, 1:] - np.log(NOISE * scale)),
-        tensors[:, :6],
-        table[:, -2:] > 0,
-        (table[:, :9] == 0).sum(1, keepdims=True) / 3,
-        mask[listed][:, None],
-        protocol,
-        tensors[:, 6:],
-        np.zeros_like(scale) if lost is None else 2 * np.sqrt(lost[:, None]),
-        responses,
-    ]
+    features = {
+        "b0_level": np.minimum(levels[:, :1], BRIGHTEST) / 2 - 1,
+        "log_levels": 2 * log_levels,
+        "decay": 2 * (log_levels[:, :1] - log_levels[:, 1:]),
+        "noise": log_noise - np.log(NOISE * scale),
+        "regional_noise": 2 * (regional[:, 1:] - np.log(NOISE * scale)),
+        "all_shell_tensor": tensors[:, :6],
+        "has_below_above": table[:, -2:] > 0,
+        "missing_neighbours": (table[:, :9] == 0).sum(1, keepdims=True) / 3,
+        "in_brain": mask[listed][:, None],
+        "protocol": protocol,
+        "usual_tensor": tensors[:, 6:],
+        "lost_samples": np.zeros_like(scale) if lost is None else 2 * np.sqrt(lost[:, None]),
+        "responses": responses,
+    }
     shape = (-1,) if full else mask.shape
     return {
         "estimate": (estimate / scale).reshape(*shape, UNKNOWNS),
         "scale": scale.reshape(*shape, 1),
-        "features": np.concatenate(features, 1, dtype="f4"),
+        "features": np.concatenate(list(features.values()), 1, dtype="f4"),
         "neighbours": table,
         "resolution": consistency.resolution,
     } | ({} if consistency.measured is None else {"measured": consistency.measured})
@@ -176,7 +178,7 @@ def _tensor_fits(gradients: Gradients) -> tuple[np.ndarray, float]:
         np.linalg.solve(rows.T @ rows + 1e-5 * np.eye(7), rows.T)[:6].T for rows in (design, design * chosen[:, None])
     )
     to_diffusivity = 1 / (4 * np.sqrt(4 * np.pi))
-    fits = np.hstack([every * [0.1, 0.7, 0.7, 0.7, 0.7, 0.7], usual * to_diffusivity * TENSOR_GAIN])
+    fits = np.hstack([every * [0.1, 0.7, 0.7, 0.7, 0.7, 0.7], usual * to_diffusivity * TENSOR_SCALE])
     return fits.astype("f4"), 2 * np.log(gradients.bvals[chosen & ~gradients.b0].mean() / (b or STANDARD_B))
 
 

@@ -53,9 +53,9 @@ class Prediction(NamedTuple):
 class Loss(nn.Module):
     """The mean over a batch's `mask`, which covers all of its voxels or the middle slice of three.
 
-    The batch holds `target`, the true tissues, with a (47, 47) `convert` and each voxel's `gain`, which take them to
-    the network's frame and units. For the heads it may hold (B, V, 4, 3) `fibres` and (B, V, 6) `tensors` in that
-    frame. With a (P, V) `bundle`, its last P examples are its first P with part of that bundle's density lost.
+    The batch holds `target`, the true tissues, with a (47, 47) `convert` and each voxel's factor `relative`, which
+    take them to the network's frame and units. For the heads it may hold (B, V, 4, 3) `fibres` and (B, V, 6) `tensors`
+    in that frame. With a (P, V) `bundle`, its last P examples are its first P with part of that bundle's density lost.
     """
 
     by_degree: Tensor
@@ -76,7 +76,7 @@ class Loss(nn.Module):
             self.register_buffer(name, torch.tensor(table, dtype=torch.float32).contiguous(), persistent=False)
 
     def forward(self, prediction: Prediction, batch: Batch) -> Tensor:
-        target = (batch["target"].flatten(1, -2) @ batch["convert"] * batch["gain"]).flatten(0, 1)
+        target = (batch["target"].flatten(1, -2) @ batch["convert"] * batch["relative"]).flatten(0, 1)
         mask = batch["mask"].flatten()
 
         def scored(values: Tensor) -> Tensor:
@@ -127,7 +127,7 @@ class Loss(nn.Module):
         in one bundle, or share it with the others. This holds the slope at 1, in each degree, over a crop.
         """
         bundle, count = batch["bundle"], len(batch["bundle"])
-        found, true = (each.view(*batch["mask"].shape, -1)[..., :GM] / batch["gain"] for each in (tissues, target))
+        found, true = (each.view(*batch["mask"].shape, -1)[..., :GM] / batch["relative"] for each in (tissues, target))
         change = true[-count:] - true[:count]
         error = found[-count:] - found[:count] - change
         crossing = torch.minimum(bundle, (true[:count, :, 0] - bundle).clamp(0) + BESIDE_BUNDLE)

@@ -145,9 +145,9 @@ class KQNet(FodMethod):
         slices = patch.index + (np.arange(-1, 2) if self.across else np.zeros(1, int))
         inputs = self._prepare(view, slices, np.ones((len(slices), *view.mask.shape[1:]), bool))
         # What takes the study's target, normalised and in world axes, to the network's units and frame.
-        gain = short.field[view.rows[patch.index]].reshape(-1, 1)
-        gain = gain / inputs["scale"].reshape(len(slices), -1, 1)[len(slices) // 2]
-        return inputs | {"gain": gain, "convert": view.convert}
+        field = short.field[view.rows[patch.index]].reshape(-1, 1)
+        relative = field / inputs["scale"].reshape(len(slices), -1, 1)[len(slices) // 2]
+        return inputs | {"relative": relative, "convert": view.convert}
 
     def targets(self, example: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if self.network.heads is None:

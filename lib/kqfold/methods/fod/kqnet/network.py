@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kqfold.layers.consistency import resolve
+from kqfold.layers.linear import Linear
 from kqfold.methods.fod.kqnet.chunks import CHUNK
-from kqfold.methods.fod.kqnet.inputs import BASIC_FEATURES, FEATURES, OFFSETS, TENSOR, TENSOR_GAIN, TYPICAL_SIZE
+from kqfold.methods.fod.kqnet.inputs import BASIC_FEATURES, FEATURES, OFFSETS, TENSOR, TENSOR_SCALE, TYPICAL_SIZE
 from kqfold.methods.fod.kqnet.loss import DEGREES, Loss, Prediction
 from kqfold.methods.fod.kqnet.symmetries import symmetries
 from kqfold.physics.csd import UNKNOWNS
@@ -27,7 +28,7 @@ def data_residual(tissues: Tensor, batch: Batch) -> Tensor:
     return (estimate - seen).reshape(-1, UNKNOWNS)
 
 
-def _zeroed(layer: nn.Linear) -> nn.Linear:
+def _zeroed(layer: Linear) -> Linear:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
@@ -42,13 +43,13 @@ class Stage(nn.Module):
     def __init__(self, width: int, message: int, features: int) -> None:
         super().__init__()
         hidden = 3 * width // 2
-        self.embed = nn.Linear(UNKNOWNS + features, width, bias=features > 0)
-        self.to_message = nn.Linear(width, message, bias=False)
-        self.aggregate = nn.Linear(len(OFFSETS) * message, width, bias=False)
-        self.gate, self.value = nn.Linear(width, hidden), nn.Linear(width, hidden)
-        self.project = nn.Linear(hidden, width, bias=False)
+        self.embed = Linear(UNKNOWNS + features, width, bias=features > 0)
+        self.to_message = Linear(width, message, bias=False)
+        self.aggregate = Linear(len(OFFSETS) * message, width, bias=False)
+        self.gate, self.value = Linear(width, hidden), Linear(width, hidden)
+        self.project = Linear(hidden, width, bias=False)
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
-        self.to_correction = _zeroed(nn.Linear(width, UNKNOWNS))
+        self.to_correction = _zeroed(Linear(width, UNKNOWNS))
 
     def forward(self, states: list[Tensor], inputs: Tensor, neighbours: Tensor) -> Tensor:
         """A (V, 47) correction of the tissues. The (CHUNK, width) `states` are replaced one by one, to save memory."""
@@ -69,17 +70,17 @@ class Heads(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.hidden = nn.Linear(width + 6, 4 * width // 3)
-        self.to_outputs = _zeroed(nn.Linear(4 * width // 3, sh.COEFFICIENTS + 6 + 1))
+        self.hidden = Linear(width + 6, 4 * width // 3)
+        self.to_outputs = _zeroed(Linear(4 * width // 3, sh.COEFFICIENTS + 6 + 1))
 
     def forward(self, state: Tensor, fitted: Tensor) -> Tensor:
         """(V, 45 + 6) SH series: the fibre logit's, then the tensor's in the units of the (V, 6) `fitted` one."""
         with mixed_precision():
             inputs = torch.cat([functional.layer_norm(state, state.shape[1:]), fitted.to(state.dtype)], 1)
             outputs = self.to_outputs(functional.silu(self.hidden(inputs)))
-        logits, correction, gain = outputs.float().split([sh.COEFFICIENTS, 6, 1], 1)
+        logits, correction, log_anisotropy = outputs.float().split([sh.COEFFICIENTS, 6, 1], 1)
         # The tensor starts as the plain fit, whose anisotropy is scaled as a whole to take out what noise adds.
-        kept = fitted * functional.pad(STEP_SIZE * gain.expand(-1, 5), (1, 0)).exp()
+        kept = fitted * functional.pad(STEP_SIZE * log_anisotropy.expand(-1, 5), (1, 0)).exp()
         start = functional.pad(logits.new_full((1,), START_LOGIT), (0, sh.COEFFICIENTS - 1))
         return torch.cat([logits + start, kept + STEP_SIZE * correction], 1)
 
@@ -91,7 +92,7 @@ class KQNetwork(Network):
     """
 
     typical_size: Tensor
-    tensor_gain: Tensor
+    tensor_scale: Tensor
     turns: Tensor
     feature_turns: Tensor
     orders: Tensor
@@ -100,11 +101,11 @@ class KQNetwork(Network):
         super().__init__()
         self.features = FEATURES if heads else BASIC_FEATURES
         self.stages = nn.ModuleList(Stage(width, message, 0 if index else self.features) for index in range(stages))
-        self.log_variance = nn.Sequential(nn.Linear(width, 64), nn.SiLU(), nn.Linear(64, DEGREES))
+        self.log_variance = nn.Sequential(Linear(width, 64), nn.SiLU(), Linear(64, DEGREES))
         self.heads = Heads(width) if heads else None
         self.criterion = Loss()
         tables = dict(zip(("turns", "feature_turns", "orders"), symmetries(), strict=True))
-        for name, table in (tables | {"typical_size": TYPICAL_SIZE, "tensor_gain": TENSOR_GAIN}).items():
+        for name, table in (tables | {"typical_size": TYPICAL_SIZE, "tensor_scale": TENSOR_SCALE}).items():
             self.register_buffer(name, torch.tensor(table), persistent=False)
 
     def forward(self, batch: Batch) -> Prediction:
@@ -142,7 +143,7 @@ class KQNetwork(Network):
             return prediction
         series = torch.cat(list(map(self.heads, states, features[:, TENSOR].split(CHUNK))))
         logits, tensors = (turned(part, back=True) for part in series.split(sh.COEFFICIENTS, 1))
-        return prediction._replace(fibre_logits=logits, tensors=tensors / self.tensor_gain)
+        return prediction._replace(fibre_logits=logits, tensors=tensors / self.tensor_scale)
 
     def loss(self, batch: Batch) -> Tensor:
         return self.criterion(self(batch), batch)

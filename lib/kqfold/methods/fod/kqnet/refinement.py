@@ -45,14 +45,14 @@ def refined(posterior: Posterior, short: ShortScan) -> Posterior:
     def centred(rows: np.ndarray) -> np.ndarray:
         return rows - gradients.shell_means(rows)[:, gradients.shell]
 
-    # Variances are white matter's medians, for tissues over its density, since one gain must serve every voxel.
+    # Variances are white matter's medians, for tissues over its density, since one Kalman gain must serve every voxel.
     full, degree = posterior.full[white], GROUP[1:GM]
     squares = (centred((signal[white] - tissues[white] @ model.T) / full) ** 2).sum(1)
     noise = max(np.median(squares) / (len(gradients) - len(gradients.shells)), (LEAST_NOISE * units[0]) ** 2)
     prior = np.median(posterior.variances[white] / full**2, 0)[degree] / np.bincount(degree)[degree]
     angular = centred(model[:, 1:GM].T)
-    gain = np.linalg.solve(angular @ angular.T + np.diag(noise / (OPEN * prior)), angular).T.astype("f4")
-    tissues[:, 1:GM] += by_chunk(lambda y, c: (y - c @ model.T) @ gain, signal, tissues)
+    kalman = np.linalg.solve(angular @ angular.T + np.diag(noise / (OPEN * prior)), angular).T.astype("f4")
+    tissues[:, 1:GM] += by_chunk(lambda y, c: (y - c @ model.T) @ kalman, signal, tissues)
 
     if len(gradients.shells) > 2 and short.responses.gm is not None:
         tissues[:, DENSITIES] = _three_tissue_densities(tissues, posterior, short, white, noise)
