@@ -12,7 +12,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from kqnet_scores import by_csd, by_kqnet, calibration, fitted_fa, has_near, peak_outcomes, worth
+from kqnet_scores import by_csd, by_kqnet, calibration, fitted_fa, peak_outcomes, worth
 from scipy import ndimage
 
 from kqfold.data.files import ScanFiles
@@ -20,6 +20,7 @@ from kqfold.data.read import read_scan
 from kqfold.methods.fod.base import FodMethod
 from kqfold.methods.registry import SHIPPED, MethodSettings
 from kqfold.methods.upsample.base import Upsampler
+from kqfold.metrics.crossings import ReferencePeaks, peaks_over
 from kqfold.metrics.fod import acc, white_matter
 from kqfold.physics.responses import estimate_responses
 from kqfold.physics.tensors import fit_tensors, fractional_anisotropy
@@ -28,7 +29,6 @@ from kqfold.sphere.spread import spread_subset
 from kqfold.studies.upsample.targets import fill_shells, joined
 
 PROTOCOLS = {"6": (6, 0), "10": (10, 0), "20": (20, 0), "20 high": (0, 20), "10+20": (10, 20)}  # low and high shell
-TRACE = 0.1  # of the largest: a reference peak this small still bears a peak out
 
 
 def reconstructions(method, scan, responses=None):
@@ -57,19 +57,12 @@ def without(scan, volumes):
     return scan.select(np.setdiff1d(np.arange(len(scan.gradients)), volumes))
 
 
-def peaks_over(fods, share):
-    directions, amplitudes = find_peaks(fods)
-    return directions * (amplitudes > share * amplitudes[:, :1])[..., None]
-
-
-def scores(reference, sure, fods):
-    """`sure` (V, 4) says which of the reference's peaks are beyond doubt."""
-    true, found = peaks_over(reference, TRACE), peaks_over(fods, FIBRE_SHARE)
-    gain = np.median(reference[:, 0]) / np.median(fods[:, 0])
+def scores(reference, peaks, fods):
+    gain, crossings = np.median(reference[:, 0]) / np.median(fods[:, 0]), peaks.scores(fods)
     return {
         "acc": acc(reference, fods).mean(),
-        "resolved": (has_near(true, found) | ~sure)[sure.sum(1) > 1].all(1).mean(),
-        "false": (found.any(2) & ~has_near(found, true)).sum(1).mean(),
+        "resolved": crossings["resolved"].mean(),
+        "false": crossings["false_peaks"].mean(),
         "density": np.abs(gain * fods[:, 0] - reference[:, 0]).mean() / reference[:, 0].mean(),
         "scale": 1 / gain,
     }
@@ -79,13 +72,12 @@ def compare(title, results, others, responses, white):
     """Print each method's scores against CSD of the `others`, and return kqnet's peak outcomes."""
     reference = by_csd(others, responses, white)
     fods = reference["fods"][white]
-    sure = peaks_over(fods, FIBRE_SHARE).any(2)
     weighted = np.flatnonzero(~others.gradients.b0)
-    for half in (0, 1):
-        part = without(others, weighted[np.argsort(others.gradients.shell[weighted], kind="stable")][half::2])
-        sure &= has_near(find_peaks(fods)[0], peaks_over(by_csd(part, responses, white)["fods"][white], TRACE))
+    by_shell = weighted[np.argsort(others.gradients.shell[weighted], kind="stable")]
+    halves = (by_csd(without(others, by_shell[half::2]), responses, white)["fods"][white] for half in (0, 1))
+    peaks = ReferencePeaks.of(fods, halves)
     for label, result in results.items():
-        found = scores(fods, sure, result["fods"][white] * result["unit"] / responses.wm[0, 0])
+        found = scores(fods, peaks, result["fods"][white] * result["unit"] / responses.wm[0, 0])
         print(f"{title}, {label}:", *(f"{name} {value:.3f}" for name, value in found.items()))
     kqnet = results["kqnet"]
     low, *_, high = np.array_split(1 - acc(fods, kqnet["fods"][white])[np.argsort(kqnet["confidence"][white])], 10)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from kqfold.methods.fod.short import ShortScan
+from kqfold.metrics.crossings import has_near
 from kqfold.physics.csd import GM, msmt_csd
 from kqfold.physics.maps import peak_maps, tissue_maps
 from kqfold.physics.sampling import Sampling
 from kqfold.physics.tensors import fit_tensors, fractional_anisotropy, tensor_volumes
 
-NEAR = np.cos(np.radians(20))  # a peak this near a fibre has found it
 BINS = [0.2, 0.4, 0.6, 0.8, 0.95]  # of a peak's probability
 FEWEST_PEAKS = 50  # in a bin that is reported
 
@@ -33,11 +33,6 @@ def by_kqnet(method, scan, responses):
     fa = fitted_fa(scan, slice(None)) if estimate.tensors is None else fractional_anisotropy(estimate.tensors)
     known = {"confidence": estimate.confidence, "fibre_logits": estimate.fibre_logits}
     return {"fods": tissues[:, :GM], "fa": fa, **tissue_maps(tissues), **known}
-
-
-def has_near(directions, among):
-    """(V, K) whether each of (V, K, 3) directions is near one of (V, J, 3), which are zero where absent."""
-    return np.abs(directions @ among.mT).max(2) > NEAR
 
 
 def peak_outcomes(result, voxels, fibres):

@@ -13,13 +13,18 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import torch
 from isbi_phantom import phantom
-from kqnet_scores import NEAR, by_csd, by_kqnet, calibration, fitted_fa, peak_outcomes, worth
+from kqnet_real import cut, without
+from kqnet_scores import by_csd, by_kqnet, calibration, fitted_fa, peak_outcomes, worth
 
 from kqfold.data.images import write_image, write_voxels
 from kqfold.data.scan import Scan
 from kqfold.methods.fod.base import FodMethod
+from kqfold.methods.fod.kqnet.examples import Examples
+from kqfold.methods.fod.kqnet.fibres import with_fibre_peaks
 from kqfold.methods.registry import SHIPPED
+from kqfold.metrics.crossings import SAME_FIBRE
 from kqfold.metrics.fod import acc
 from kqfold.physics.responses import estimate_responses
 from kqfold.physics.simulator.anatomy import NAMES, brain_grid, draw_anatomy
@@ -27,6 +32,7 @@ from kqfold.physics.simulator.signal import diffusion_signal, draw_microstructur
 from kqfold.physics.simulator.subject import make_gradients
 from kqfold.sphere import healpix, sh
 from kqfold.sphere.peaks import FIBRE_SHARE, find_peaks
+from kqfold.stages.tissue_blocks import tissue_blocks
 
 SNR = 25
 PROTOCOLS = {
@@ -71,11 +77,11 @@ def peak_errors(anatomy, white, fods, threshold):
     found = sizes > threshold * sizes[:, :1]
     cosines = np.abs(anatomy.directions[white] @ (peaks * found[..., None]).mT)
     large = fractions > 0.3 * fractions.max(1, keepdims=True)
-    false = found & ((cosines * (fractions > 0)[..., None]).max(1) < NEAR)
+    false = found & ((cosines * (fractions > 0)[..., None]).max(1) < SAME_FIBRE)
     nearest = cosines.max(2)[large]
     return (
         false.sum() / len(peaks),
-        (nearest < NEAR).sum() / len(peaks),
+        (nearest < SAME_FIBRE).sum() / len(peaks),
         np.degrees(np.arccos(nearest.clip(0, 1))).mean(),
     )
 
@@ -105,6 +111,37 @@ def peaks_and_confidence(method, name, anatomy):
         ratios = [values[tenths[0]].mean() / values[tenths[-1]].mean() for values in (error, 1 - acc(truth, fods))]
         print("  least over most confident tenth: squared error {:.1f}, 1 - acc {:.1f}".format(*ratios))
     print(f"{name}, probability -> true:", calibration(outcomes))
+
+
+def training_tissue(method, blocks=24, steps=40):
+    """The calibration of peaks on fresh blocks of the kind that the weights were trained on."""
+    with tempfile.TemporaryDirectory() as folder, torch.inference_mode():
+        tissue_blocks(blocks, [2**20], Path(folder, "blocks"))
+        outcomes = []
+        for batch in Examples([Path(folder, "blocks")]).batches(np.random.default_rng(0), steps, 8):
+            found = method.network(method.network.place(batch))
+            logits = np.sqrt(4 * np.pi) * found.fibre_logits.numpy()
+            result = {"fods": with_fibre_peaks(found.iterates[-1][:, :45].numpy(), logits), "fibre_logits": logits}
+            white = (batch["mask"].ravel() > 0) & (batch["target"][..., 0].ravel() > 0.5)
+            outcomes.append(peak_outcomes(result, white, batch["fibres"].reshape(-1, 4, 3)[white]))
+    print("training tissue, probability -> true:", calibration(outcomes))
+
+
+def noisy_reference(method, anatomy):
+    """FA's error from 20 directions, against the truth, and against a fit to 10 more, as real scans are scored."""
+    white, gradients = anatomy.tissues[:, 0] > 0.7, make_gradients({0: 6, 1000: 30})
+    scan = measured(anatomy, gradients, clean_signal(anatomy, gradients))
+    part = scan.select(cut(scan, 20))
+    found = {"kqnet": by_kqnet(method, part, method.own_responses(part))["fa"][white], "fit": fitted_fa(part, white)}
+    references = {
+        "the truth": noise_free(anatomy, partial(clean_signal, anatomy), white)["fa"][white],
+        "the other 10": fitted_fa(without(scan, cut(scan, 20)), white),
+    }
+    for name, reference in references.items():
+        errors = {label: fa - reference for label, fa in found.items()}
+        print(
+            f"against {name}:", *(f"{k} error {np.abs(e).mean():.3f} bias {e.mean():.3f};" for k, e in errors.items())
+        )
 
 
 def protocols(method, anatomy):
@@ -174,8 +211,13 @@ def bundle_loss(method, anatomy):
     its_own = nearer_first == ill[crossing, :1]
 
     def densities(result):
+        """The FOD's integral on each bundle's side, then its amplitude along each."""
         amplitudes = result["fods"][crossing] @ sh.basis(healpix.hemisphere()).T
-        return np.array([amplitudes[its_own].sum(), amplitudes[~its_own].sum()])
+        along = (sh.basis(pair) * result["fods"][crossing, None]).sum(2)
+        is_ill = ill[crossing, :2]
+        return np.array(
+            [part.sum() for part in (amplitudes[its_own], amplitudes[~its_own], along[is_ill], along[~is_ill])]
+        )
 
     def replaced(tissue, loss, gradients):
         lost = anatomy.fractions * ill * np.float32(loss)
@@ -206,9 +248,9 @@ def bundle_loss(method, anatomy):
             after = [both(method, scan, crossing, healthy) for scan in scans]
             for label, first in before.items():
                 falls = np.array([1 - densities(found[label]) / densities(first) for found in after])
-                own, other = LOSSES @ falls / (LOSSES @ LOSSES)
+                slopes = "density {:.2f}, {:.2f}; amplitude {:.2f}, {:.2f}".format(*LOSSES @ falls / (LOSSES @ LOSSES))
                 maps = map_slopes([change(found[label], first, crossing) for found in after], true[what])
-                print(f"{gradients}, {what}, {label}: slope {own:.2f}, other bundle {other:.2f}, {maps}")
+                print(f"{gradients}, {what}, {label}: own and other {slopes}; {maps}")
 
 
 def tractography(method, anatomy, ends, radii):
@@ -233,13 +275,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("geometry", type=Path, help="the phantom's JSON file")
     parser.add_argument("--model", type=Path, default=SHIPPED)
-    parser.add_argument("--only", nargs="+", choices=["brain", "isbi", "protocols", "lesions", "loss", "tracks"])
+    names = ["brain", "isbi", "blocks", "fa", "protocols", "lesions", "loss", "tracks"]
+    parser.add_argument("--only", nargs="+", choices=names)
     args = parser.parse_args()
     method, brain = FodMethod.load(args.model), draw_anatomy(brain_grid(2, 9), np.random.default_rng(0))
     isbi, ends, radii = phantom(args.geometry)
     parts = {
         "brain": lambda: peaks_and_confidence(method, "brain", brain),
         "isbi": lambda: peaks_and_confidence(method, "ISBI", isbi),
+        "blocks": lambda: training_tissue(method),
+        "fa": lambda: noisy_reference(method, brain),
         "protocols": lambda: protocols(method, brain),
         "lesions": lambda: lesions(method, brain),
         "loss": lambda: bundle_loss(method, brain),
