@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from kqfold.data.images import write_image
 from kqfold.data.read import DEFAULT_READING
 from kqfold.errors import InputError
 from kqfold.files import atomic_folder
-from kqfold.methods.registry import fod_model_folder
+from kqfold.methods.fod.named import own_responses
 from kqfold.outputs import REPORT, OutputFolder
 from kqfold.physics.csd import GM
 from kqfold.preprocess.cohort_scan import CohortScan, Source, given_scan
@@ -156,11 +156,8 @@ def _segmented(
     source: Source, reading: Reading, tracking: Tracking, atlas: BundleAtlas, device: str
 ) -> tuple[Fods, Segmentation]:
     """Responses are the model's, or else typical ones, so that densities compare between scans."""
-    folder = fod_model_folder(tracking.model)
-    is_given = folder is not None and (folder / "wm_response.txt").exists()
-    fods = reconstruct.reconstruct_scan(
-        source, None, reading, tracking.model, None if is_given else "typical", device, normalise=True
-    )
+    responses: Path | Literal["typical"] = own_responses(tracking.model) or "typical"
+    fods = reconstruct.reconstruct_scan(source, None, reading, tracking.model, responses, device, normalise=True)
     scan = fods.checked.scan
     return fods, segment(fods.tissues[:, :GM], fods.maps, scan.mask, scan.grid, atlas, tracking.seed)
 

@@ -102,8 +102,8 @@ def reconstruct_scan(
 ) -> Reconstruction:
     """The result of `reconstruct`, saved if there is an `out`."""
     files = given_scan(source)
-    method, own_responses = named_method(model, device)
-    responses = responses or own_responses
+    method, trained_with = named_method(model, device)
+    responses = responses or trained_with
     normalise = responses is not None if normalise is None else normalise
     stored = None if responses == "typical" else responses
     inputs = [*files.paths(), *response_files(stored)]

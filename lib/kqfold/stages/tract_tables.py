@@ -25,7 +25,10 @@ def tract_tables(
     """A scan that was set aside has that status for every tract in `means`, and no rows in `profiles`."""
     checks = {row["scan"]: row for row in scan_rows(qc_folders)}
     done = {name: path for name, path in sidecars.items() if "Problem" not in read_json(path)}
-    first_means, first_nodes = _of_scan(next(iter(done.values()))) if done else ([{"tract": None, "status": None}], [])
+    first_means: Rows = [{"tract": None, "status": None}]
+    first_nodes: Rows = []
+    if first := next(iter(done.values()), None):
+        first_means, first_nodes = _of_scan(first, of_nodes=False), _of_scan(first, of_nodes=True)
     mean_columns, node_columns = list(first_means[0]), list(first_nodes[0]) if first_nodes else ["tract", "node"]
     taken = {*_OF_THE_SCAN, *mean_columns, *node_columns}
     attributes = {name: f"subject_{name}" if name in taken else name for each in entries for name in each.attributes}
@@ -37,7 +40,7 @@ def tract_tables(
             scan = dict(zip(_OF_THE_SCAN, [*about, rounded(check.get("translation_mean_mm"))], strict=True))
             scan |= {attributes[name]: value for name, value in entry.attributes.items()}
             if entry.stem in done and check.get("status") == DONE:
-                yield from (scan | row for row in _of_scan(done[entry.stem])[of_nodes])
+                yield from (scan | row for row in _of_scan(done[entry.stem], of_nodes))
             elif not of_nodes:
                 yield from (scan | {"tract": row["tract"], "status": SET_ASIDE} for row in first_means)
 
@@ -45,12 +48,12 @@ def tract_tables(
         write_table(path, rows(of_nodes), [*_OF_THE_SCAN, *attributes.values(), *columns], missing="")
 
 
-def _of_scan(sidecar: Path) -> tuple[Rows, Rows]:
-    """One scan's rows for each table, every one with all its columns."""
+def _of_scan(sidecar: Path, of_nodes: bool) -> Rows:
+    """One scan's rows for one of the tables, every one with all its columns."""
     stem = sidecar.name.rpartition("_")[0]
     nodes = sidecar.with_name(f"{stem}_profiles.tsv")
     if sidecar.name.endswith("_bundles.json"):
-        return _bundle_rows(sidecar.with_suffix(".tsv")), _bundle_rows(nodes)
+        return _bundle_rows(nodes if of_nodes else sidecar.with_suffix(".tsv"))
     by_tract: dict[str, Rows] = defaultdict(list)
     for row in read_table(nodes):
         values = {
@@ -62,7 +65,7 @@ def _of_scan(sidecar: Path) -> tuple[Rows, Rows]:
         is_whole = all(row["fa"] is not None for row in rows)
         values = {name: rounded(fmean(row[name] for row in rows)) if is_whole else None for name in _SMATT_UNITS}
         means.append({"tract": tract, "status": "found" if is_whole else "cut", **values})
-    return means, [row for rows in by_tract.values() for row in rows]
+    return [row for rows in by_tract.values() for row in rows] if of_nodes else means
 
 
 def _bundle_rows(path: Path) -> Rows:

@@ -10,4 +10,10 @@ def named_method(model: Path | str, device: str) -> tuple[FodMethod, Path | None
     """The method of a model folder, or of a name that needs none, and the folder of its responses if it has any."""
     if not (folder := fod_model_folder(model)):
         return FodMethod.build(MethodSettings.model_validate(model), device), None
-    return FodMethod.load(folder, device), folder if (folder / "wm_response.txt").exists() else None
+    return FodMethod.load(folder, device), own_responses(model)
+
+
+def own_responses(model: Path | str) -> Path | None:
+    """The folder of the responses that a model was trained with, if it has any."""
+    folder = fod_model_folder(model)
+    return folder if folder and (folder / "wm_response.txt").exists() else None
