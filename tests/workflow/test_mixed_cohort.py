@@ -50,7 +50,7 @@ def test_bad_scans_are_set_aside_in_every_run_and_protocols_are_kept_apart(tmp_p
     assert sorted(path.parts[3] for path in applied.glob("*/dwi/*_fod.nii.gz")) == ["sub-good", "sub-higher"]
     page = Path("results/report.html").read_text()
     assert "apply.fods has 2 protocols" in page
-    assert "my scans/cut.nii.gz" in page.partition("applied to new scans")[0]
+    assert "my scans/cut.nii.gz" in page.rpartition("applied to new scans")[0]
     _, dataset, path = read_json(applied / "sub-good/dwi/sub-good_label-WM_fod.json")["Sources"][0].split(":")
     link = read_json(applied / "dataset_description.json")["DatasetLinks"][dataset]
     assert (applied / link / unquote(path)).samefile("my scans/good.nii.gz")
