@@ -1,4 +1,4 @@
-# examples/table-fod.yaml in small: simulated subjects, and networks that two cores can train. See docs/results.md.
+# examples/table-fod.yaml in small: simulated subjects, and networks that two cores can train. See benchmarks/comparisons.md.
 #
 #     snakemake --cores 2 --configfile examples/table-fod-small.yaml
 

@@ -1,4 +1,4 @@
-# The PCCNN poster's comparison, with small networks on simulated subjects: the table in docs/results.md.
+# The PCCNN poster's comparison, with small networks on simulated subjects: the table in benchmarks/comparisons.md.
 # It needs kqfold[noddi].
 #
 #     snakemake --cores 2 --configfile examples/table-upsample-small.yaml

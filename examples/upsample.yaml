@@ -1,4 +1,4 @@
-# Angular super-resolution on simulated subjects: the tables in docs/upsample.md.
+# Angular super-resolution on simulated subjects: the tables in benchmarks/comparisons.md.
 #
 #     snakemake --cores 2 --configfile examples/upsample.yaml
 

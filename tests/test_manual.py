@@ -8,10 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import kqfold
+from kqfold.cli.commands import app
+from kqfold.data.write import write_scan
 from kqfold.methods.registry import METHODS
+from kqfold.physics.simulator.anatomy import brain_grid
+from kqfold.physics.simulator.subject import make_gradients, simulate
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/*.md")])
 CODE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -40,11 +45,13 @@ def test_links_anchors_and_named_files_exist(page):
 
 def test_every_page_and_picture_is_linked_from_another():
     linked = {path for page in PAGES for path, _ in links(page) if path != page.resolve()}
-    assert {path.resolve() for pattern in ("*.md", "*.png") for path in ROOT.glob(f"docs/{pattern}")} <= linked
+    patterns = "docs/*.md", "docs/*.rst", "docs/*.png", "docs/*.jpg", "benchmarks/*.md", "benchmarks/*.png"
+    assert {path.resolve() for pattern in patterns for path in ROOT.glob(pattern)} <= linked
 
 
 def test_every_method_is_in_the_table_of_methods():
-    listed = re.findall(r"^\| (\w+) \| `([\w-]+)` \|", text_of("docs/methods.md"), re.MULTILINE)
+    rows = re.findall(rf"^\| ({'|'.join(METHODS)}) \| (.*?) \|", text_of("docs/methods.md"), re.MULTILINE)
+    listed = [(task, name.strip("`")) for task, names in rows for name in names.split(", ")]
     assert sorted(listed) == sorted((task, name) for task, methods in METHODS.items() for name in methods)
 
 
@@ -55,8 +62,21 @@ def test_the_commands_functions_have_the_parameters_given():
         assert ", ".join(inspect.signature(pkgutil.resolve_name(f"kqfold.stages.{name}")).parameters) == parameters
 
 
+def test_the_reference_has_the_packages_names_and_each_has_a_docstring():
+    names = re.findall(r"^\.\. auto\w+:: ([\w.]+)", text_of("docs/api.rst"), re.MULTILINE)
+    assert {f"kqfold.{name}" for name in kqfold.__all__} <= set(names)
+    assert [name for name in names if not pkgutil.resolve_name(":".join(name.rsplit(".", 1))).__doc__] == []
+
+
+def test_the_readme_names_every_command():
+    names = [command.name or command.callback.__name__.replace("_", "-") for command in app.registered_commands]
+    assert [name for name in names if f"`kqfold {name}`" not in text_of("README.md")] == []
+
+
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    grid, gradients = brain_grid(voxel=3, slices=5), make_gradients({0: 1, 1000: 60})
+    write_scan(Path("dwi"), simulate(grid, gradients, seed=0).dense, grid, gradients)
     made = {}
     exec("\n".join(code for language, code in CODE.findall(text_of("docs/python.md")) if language == "python"), made)
     assert all(Path(name).is_file() for name in ("kqnet/wm_fod.nii.gz", "csd/wm_fod.nii.gz", "fod.nii.gz"))
