@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 INSTALL := "$(BIN)/python" -m pip install --quiet --constraint envs/requirements.lock
 RUN := PATH="$(BIN):$$PATH"
 
-.PHONY: demo install test lint bench lock
+.PHONY: demo install test lint docs bench lock
 
 demo: .venv/installed
 	$(RUN) snakemake --cores all --quiet rules
@@ -20,6 +20,10 @@ lint: .venv/installed-dev
 	$(RUN) snakefmt --check Snakefile rules
 	$(RUN) mypy
 
+docs: .venv/installed-docs
+	$(RUN) sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . site
+	@echo "The manual is site/index.html"
+
 # For example: make bench BENCH="commands:small rules:small". See docs/speed.md.
 bench: .venv/installed-dev
 	$(RUN) python -m benchmarks.bench $(BENCH)
@@ -32,6 +36,10 @@ lock:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kqfold needs Python 3.11 or later: make PYTHON=...")'
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-docs: .venv/installed
+	$(INSTALL) --editable '.[docs]'
 	touch $@
 
 # dmri-pcconv is a reference for tests. One of its dependencies no longer builds, and its layers don't need it.

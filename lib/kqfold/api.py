@@ -47,10 +47,15 @@ def reconstruct(
         **reading: any field of `kqfold.data.files.Reading`, such as `correct=False`.
 
     Returns:
-        `fod`, `gm`, `csf`, `confidence` and the other maps on the input's grid, with `to_dipy()` and `save(folder)`.
+        A `Reconstruction`, with `fod`, `gm`, `csf`, `fa`, `confidence` and the other maps on the input's grid.
 
     Raises:
         InputError: for a scan or setting that can't be used. The message names the cause and the remedy.
+
+    Example:
+        >>> result = kqfold.reconstruct("dwi.nii.gz")
+        >>> print(result.quality.verdict, result.fa[result.mask].mean())
+        >>> result.save("out")
     """
     from kqfold.stages.reconstruct import reconstruct_scan
 
@@ -77,9 +82,21 @@ def track(
 ) -> "Bundles":
     """The subject's own bundles and their measures, as `kqfold bundles` gives them.
 
-    `atlas` is a folder, and by default HCP1065 is downloaded. `only` names bundles, and `template` is an FA image in
-    the space of your own streamlines. The other arguments are those of `reconstruct`. The result has that one's arrays,
-    `streamlines` by bundle, and the rows of `table` and `profiles`.
+    The arguments that are not listed here are those of `reconstruct`.
+
+    Args:
+        atlas: a folder of HCP1065's files, .tck or .trk files, or SMATT's masks. By default HCP1065 is downloaded.
+        only: the names of the bundles to track, or `["all"]`. By default, HCP1065's major ones or all of another atlas.
+        template: an FA image in the space of your own streamlines or masks.
+        model: what gives the FODs, which is `kqnet`, `csd` or a model folder.
+        seed: the seed of the tracker's random numbers.
+
+    Returns:
+        `Bundles`, with the arrays of `reconstruct`, `streamlines` by bundle, and the rows of `table` and `profiles`.
+
+    Example:
+        >>> result = kqfold.track("dwi.nii.gz", only=["FornixL", "FornixR"])
+        >>> table = pandas.DataFrame(result.table)
     """
     from kqfold.bundles.settings import Tracking
     from kqfold.stages.bundles import track_scan
@@ -103,7 +120,14 @@ def fod(
 ) -> Fods:
     """Fibre orientation distributions by multi-shell multi-tissue CSD, as `kqfold fod` gives them.
 
-    `backend` says whose solver and responses to use. The other arguments are those of `reconstruct`.
+    The arguments that are not listed here are those of `reconstruct`.
+
+    Args:
+        responses: a folder of response functions in MRtrix3's format. By default they are estimated from the scan.
+        backend: `builtin`, or `mrtrix` to run MRtrix3's dwi2response and dwi2fod.
+
+    Returns:
+        `Fods`, with `fod`, `gm` and `csf` on the input's grid. From a single shell, `gm` is zero.
     """
     from kqfold.stages.fod import deconvolve_scan
 
@@ -127,8 +151,15 @@ def correct(
 ) -> Volumes:
     """The scan corrected for motion, eddy currents, outliers and gain, as `kqfold preprocess` gives it.
 
-    `denoise` adds MP-PCA, and `gibbs` the removal of Gibbs ringing. The other arguments are those of `reconstruct`.
-    The result has `data`, `affine`, `mask`, and `gtab` or `bvals` and `bvecs`.
+    The arguments that are not listed here are those of `reconstruct`.
+
+    Args:
+        denoise: whether to denoise by MP-PCA first, which needs 12 volumes.
+        gibbs: whether to remove Gibbs ringing, which needs full Fourier data.
+
+    Returns:
+        `Volumes`, with the corrected `data` and its table, as `gtab` or as `bvals` and `bvecs`. Volumes that were
+        dropped are left out of both.
     """
     from kqfold.stages.preprocess import correct_scan
 
@@ -151,8 +182,14 @@ def upsample(
 ) -> Volumes:
     """The measured volumes and then predicted ones, as `kqfold upsample` gives them.
 
-    Each shell is filled up to `directions` (90 by default), by the shipped kqnet or by the `model` folder of an
-    upsampling study. The other arguments are those of `reconstruct`, and the result is as that of `correct`.
+    The arguments that are not listed here are those of `reconstruct`.
+
+    Args:
+        directions: the number to which each measured shell is filled up, 90 by default.
+        model: the model folder of an upsampling study. By default, the shipped kqnet.
+
+    Returns:
+        `Volumes`, with `data` and its table. Predicted volumes are zero outside the mask.
     """
     from kqfold.stages.upsample import upsample_scan
     from kqfold.studies.upsample.targets import Targets
