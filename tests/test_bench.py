@@ -21,8 +21,8 @@ from kqfold.tracts.settings import TRACTS, Atlas
 CHECKOUT = Path(__file__).resolve().parents[1]
 sys.path.append(str(CHECKOUT))
 
-from benchmarks.bench import commands, ratios, rules, table  # noqa: E402
-from benchmarks.bench.session import Failed, Result, Session  # noqa: E402
+from benchmarks.bench import commands, peers, rules, table  # noqa: E402
+from benchmarks.bench.session import Failed, Result, Session, compared  # noqa: E402
 
 
 def test_every_rule_is_reached_or_named_as_left_out(tmp_path):
@@ -51,15 +51,24 @@ def test_every_command_is_timed():
 
 def test_a_share_extrapolates_to_the_fixed_cost_and_every_voxel():
     few, more = (Result(seconds=20 + 900 * share, processor=30 + 1800 * share) for share in (0.004, 0.04))
-    whole = ratios.extrapolated(few, more, 0.004, 0.04)
+    whole = peers.extrapolated(few, more, 0.004, 0.04)
     assert (whole.seconds, whole.processor, whole.extrapolated) == (pytest.approx(920), pytest.approx(1830), True)
 
 
-def test_missed_targets_and_too_much_memory_are_problems():
-    fine = {"a": {"hcp": Result(gigabytes=7.9)}, "b": {"hcp": Result(ratio=12, target=12)}}
-    assert not table.problems(fine)
-    for result in (Result(gigabytes=8.1), Result(gigabytes=2, requested=1.5), Result(ratio=11.9, target=12)):
-        assert len(table.problems(fine | {"c": {"hcp": result}})) == 1
+def test_a_missed_target_is_reported_and_only_too_much_memory_is_a_problem():
+    cells = [Result(gigabytes=7.9), Result(ratio=12, target=12), Result(ratio=1.3, most=1.3), Result(14.0, most=15)]
+    fine = {"a": dict(enumerate(cells))}
+    assert not table.problems(fine) + table.missed(fine)
+    slow = [Result(ratio=11.9, target=12), Result(ratio=1.31, most=1.3), Result(15.1, most=15)]
+    for result in (*slow, Result(gigabytes=8.1), Result(gigabytes=2, requested=1.5)):
+        rows = fine | {"b": {"hcp": result}}
+        assert (len(table.missed(rows)), len(table.problems(rows))) == ((1, 0) if result in slow else (0, 1))
+
+
+def test_a_ratio_is_of_processor_time_if_any_step_shared_the_machine():
+    steps, ours = [Result(30, 50), Result(10, 20)], Result(4, 5)
+    assert compared(steps, ours).ratio == 10
+    assert compared([*steps, Result(99, 5, crowded=True)], ours).ratio == 15
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks need Linux")

@@ -1,7 +1,6 @@
 """Each rule, in workflows that between them reach all. A rule's figures are those of its longest and largest jobs."""
 
 import json
-import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,8 @@ from kqfold.data.files import ScanFiles
 from kqfold.data.read import read_header
 from kqfold.provenance import read_json, write_json
 from kqfold.tracts.settings import Atlas
+from kqfold.workflow.folders import LOGS
+from kqfold.workflow.job import TOOK
 
 LEFT_OUT = {
     "download_hcp": "its time is the network's",
@@ -124,18 +125,17 @@ def raw_config(folder: Path, files: ScanFiles) -> dict:
 
 
 def workflow(session: Session, part: str, scan: str, config: dict, *targets: str) -> None:
-    """Run one job at a time. The probe keeps a line for each, so a workflow that was stopped goes on from there."""
-    folder, probe = session.scratch(scan, part), Path(__file__).with_name("probe")
+    """Run one job at a time. Each log ends with what its job took, so a stopped workflow goes on from there."""
+    folder = session.scratch(scan, part)
     (folder / "config.yaml").write_text(yaml.safe_dump(config | {"training_threads": session.threads}))
     alone = ["--resources", "turn=1", "--default-resources", "turn=1"]
     command = [KQFOLD, "run", *targets, f"--cores={session.threads}", "--rerun-triggers=mtime", *alone]
-    path = os.pathsep.join(filter(None, [str(probe), os.environ.get("PYTHONPATH")]))
-    whole = session.run(f"{part}, {scan}", command, folder, PYTHONPATH=path)
+    whole = session.run(f"{part}, {scan}", command, folder)
     results: dict[str, Result] = {}
-    for line in (folder / "jobs.jsonl").read_text().splitlines():
-        job = json.loads(line)
-        row = f"rule {job.pop('rule')}"
-        jobs = [Result(**job, crowded=whole.crowded), *filter(None, [results.get(row)])]
+    for log in (folder / LOGS).rglob("*.log"):
+        job = json.loads(log.read_text().rpartition(TOOK)[2])
+        row, used = f"rule {job['rule']}", (job["seconds"], job["processor_seconds"], job["peak_mb"] / 1000)
+        jobs = [Result(*used, whole.crowded, job["mem_mb"] / 1000), *filter(None, [results.get(row)])]
         longest, largest = (max(jobs, key=lambda job, key=key: getattr(job, key)) for key in ("processor", "gigabytes"))
         results[row] = replace(longest, gigabytes=largest.gigabytes, requested=largest.requested)
     session.keep(part, scan, results)

@@ -43,6 +43,7 @@ def _hcp(share: float, protocol: dict[int, int] = PROTOCOLS["hcp"]) -> Recipe:
 
 
 SCANS = {
+    "slab": Recipe((64, 72, 5), (3, 3, 3), {0: 1, 1000: 12}),
     "small": Recipe((64, 72, 52), (3, 3, 3), {0: 1, 1000: 20}, has_mask=False),
     "odd": Recipe((71, 89, 43), (2.6, 2.3, 3.7), {0: 3, 700: 11, 1800: 23, 2600: 16}, has_mask=False, odd=True),
     "hcp-tenth": _hcp(0.1),
@@ -53,7 +54,8 @@ SCANS = {
 
 
 def scan_files(name: str, folder: Path) -> ScanFiles:
-    recipe, folder = SCANS[name], folder / name
+    """`name` is one of SCANS, perhaps with the seed of its noise, as in `small+3`."""
+    recipe, folder = SCANS[name.partition("+")[0]], folder / name
     return ScanFiles(
         dwi=folder / ("dwi.nii" if recipe.odd else "dwi.nii.gz"),
         bval=folder / "dwi.bval",
@@ -63,7 +65,8 @@ def scan_files(name: str, folder: Path) -> ScanFiles:
 
 
 def write_scan(name: str, folder: Path) -> None:
-    recipe, random, files = SCANS[name], np.random.default_rng(0), scan_files(name, folder)
+    kind, _, seed = name.partition("+")
+    recipe, random, files = SCANS[kind], np.random.default_rng(int(seed or 0)), scan_files(name, folder)
     gradients, affine = make_gradients(recipe.protocol), np.diag([*recipe.spacing, 1.0])
     shape = recipe.shape
     if recipe.odd:

@@ -36,11 +36,20 @@ class Result:
     crowded: bool = False  # other work shared the machine
     requested: float = 0.0  # the gigabytes that a rule asks a scheduler for
     ratio: float = 0.0
-    target: float = 0.0
+    target: float = 0.0  # that the ratio should reach
+    most: float = 0.0  # that the ratio, or else the time, should not pass
     extrapolated: bool = False
 
 
 Results = dict[str, Result]  # by row
+
+
+def compared(steps: Sequence[Result], other: Result, target: float = 0.0, most: float = 0.0) -> Result:
+    """The steps' time over the other's: elapsed, unless other work shared the machine."""
+    crowded, extrapolated = any(each.crowded for each in (*steps, other)), any(each.extrapolated for each in steps)
+    clock = "processor" if crowded else "seconds"
+    ratio = sum(getattr(step, clock) for step in steps) / getattr(other, clock)
+    return Result(ratio=ratio, target=target, most=most, crowded=crowded, extrapolated=extrapolated)
 
 
 @dataclass(frozen=True)
@@ -48,18 +57,24 @@ class Session:
     folder: Path
     threads: int
     real: tuple[ScanFiles, Atlas] | None
-    share: float  # of the mask, for dwi2fod
+    share: float  # of the mask for dwi2fod, and of the streamlines for tckgen
     hcp1065: Path | None = None  # its folder, for the real scan
+    avx2: bool = False
+
+    @property
+    def label(self) -> str:
+        """What keeps its results apart from those of other settings."""
+        return f"{self.threads}{'-avx2' * self.avx2}"
 
     def results(self) -> dict[str, dict[str, Results]]:
         """By part and scan."""
         found: dict[str, dict[str, Results]] = {}
-        for path in sorted(self.folder.glob(f"results-{self.threads}/*/*.json")):
+        for path in sorted(self.folder.glob(f"results-{self.label}/*/*.json")):
             found.setdefault(path.parent.name, {})[path.stem] = {k: Result(**v) for k, v in read_json(path).items()}
         return found
 
     def file(self, part: str, scan: str) -> Path:
-        return self.folder / f"results-{self.threads}" / part / f"{scan}.json"
+        return self.folder / f"results-{self.label}" / part / f"{scan}.json"
 
     def keep(self, part: str, scan: str, results: Results) -> None:
         write_json(self.file(part, scan), {row: asdict(result) for row, result in results.items()})
@@ -94,15 +109,16 @@ class Session:
         return self.folder / "logs" / (re.sub(r"\W+", "-", name).strip("-") + ".log")
 
     def scratch(self, *names: str) -> Path:
-        folder = self.folder.joinpath(f"scratch-{self.threads}", *names)
+        folder = self.folder.joinpath(f"scratch-{self.label}", *names)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def scan(self, name: str) -> ScanFiles:
+    def scan(self, name: str, seed: int = 0) -> ScanFiles:
+        """Another seed gives a simulated scan other noise."""
         if name == "real":
             assert self.real
             return self.real[0]
-        self._make(name)
+        self._make(name := f"{name}+{seed}" if seed else name)
         return scan_files(name, self.folder / "scans")
 
     def atlas(self, scan: str) -> Atlas:

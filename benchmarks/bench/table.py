@@ -24,12 +24,22 @@ def cells(results: Everything, parts: Sequence[str]) -> dict[str, dict[str, Resu
     return rows
 
 
+def _figure(result: Result) -> float:
+    return result.ratio or (result.processor if result.crowded else result.seconds)
+
+
+def is_missed(result: Result) -> bool:
+    return result.ratio < result.target or 0 < result.most < _figure(result)
+
+
 def shown(result: Result) -> str:
-    mark = "~" * result.extrapolated + "{}" + "*" * result.crowded
-    if result.target:
-        return mark.format(f"{result.ratio:.0f} times") + f" (target {result.target:g})"
-    seconds = result.processor if result.crowded else result.seconds
-    return mark.format(f"{seconds:.{int(seconds < 100)}f} s") + f", {result.gigabytes:.2f} GB"
+    figure = _figure(result)
+    text = f"{figure:.{1 + (figure < 2) - (figure >= 100)}f} {'times' if result.ratio else 's'}"
+    text = "~" * result.extrapolated + text + "*" * result.crowded
+    if result.target or result.most:
+        aim = f"target {result.target:g}" if result.target else f"at most {result.most:g}"
+        return f"{text} ({aim}{', missed' * is_missed(result)})"
+    return f"{text}, {result.gigabytes:.2f} GB"
 
 
 def table(rows: Mapping[str, Mapping[str, Result]], scans: Sequence[str]) -> str:
@@ -39,12 +49,18 @@ def table(rows: Mapping[str, Mapping[str, Result]], scans: Sequence[str]) -> str
     return "\n".join([*("| " + " | ".join(line) + " |" for line in lines), "", LEGEND])
 
 
+def missed(rows: Mapping[str, Mapping[str, Result]]) -> list[str]:
+    """Targets of speed, which depend on the machine and so are only reported."""
+    return [
+        f"{name}, {scan}: {shown(cell)}" for name, row in rows.items() for scan, cell in row.items() if is_missed(cell)
+    ]
+
+
 def problems(rows: Mapping[str, Mapping[str, Result]]) -> list[str]:
+    """kqfold's processes that take more memory than a scheduler or a laptop would give them."""
     found = []
     for name, row in rows.items():
         for scan, result in row.items():
-            if result.ratio < result.target:
-                found.append(f"{name}: {result.ratio:.1f} times misses the target of {result.target:g}.")
             limit = min(result.requested or MOST_GIGABYTES, MOST_GIGABYTES)
             if result.gigabytes > limit and not name.startswith("dwi2"):
                 found.append(f"{name}, {scan}: {result.gigabytes:.2f} GB is over the {limit:.2f} GB that it may use.")
