@@ -50,11 +50,11 @@ def test_the_page_opens_with_each_sections_findings_under_a_link_to_it(report):
     assert "Tract 4" in rest
 
 
-@pytest.mark.parametrize(("simulated", "word"), [(True, "simulated"), (False, "real")])
-def test_one_origin_is_stated_once(report, simulated, word):
+@pytest.mark.parametrize("simulated", [True, False])
+def test_simulated_data_are_said_to_be_so_once_and_nothing_is_claimed_of_a_users_own(report, simulated):
     page = report(a=simulated, b=simulated)
-    assert re.findall("<strong>(simulated|real)</strong>", page) == [word]
-    assert f"<strong>{word}</strong>" in page.partition("<h2>")[0]
+    for part in (page, page.partition("<h2>")[0]):
+        assert re.findall("<strong>(simulated|real)</strong>", part) == ["simulated"] * simulated
 
 
 def test_in_a_mixed_run_each_section_keeps_its_origin(report):

@@ -173,3 +173,18 @@ def test_titles_and_stray_spaces_make_no_other_tract_or_person(tmp_path):
     path.write_text(header + "01,Left CST,1,0.4\n01 ,Left\xa0CST ,2,0.5\n", "utf-8")
     table = read_profiles(path, "fa", [])
     assert (table.scans, table.tracts, table.values.tolist()) == ([{"subject": "01"}], ["Left CST"], [[0.4, 0.5]])
+
+
+def test_doubtful_scans_are_named_and_can_be_omitted(cohort, tmp_path):
+    nodes = cohort[1].assign(quality=np.where(cohort[1].subject.isin(["004", "017"]), "doubtful", "sound"))
+    nodes.to_csv(tmp_path / "all.tsv", sep="\t", index=False)
+    nodes[nodes.quality == "sound"].to_csv(tmp_path / "sound.tsv", sep="\t", index=False)
+
+    def stats(name, *options):
+        words = ["stats", f"{tmp_path / name}.tsv", str(tmp_path / "out"), "--formula=fa ~ group", "--permutations=100"]
+        return CliRunner().invoke(app, [*words, *options]).output, (tmp_path / "out/nodes.tsv").read_text()
+
+    (kept, with_them), (omitted, without), (_, expected) = stats("all"), stats("all", "--doubtful=omit"), stats("sound")
+    assert "Kept 2 doubtful scan(s): 004, 017." in kept
+    assert "Left out 2 doubtful scan(s): 004, 017." in omitted
+    assert with_them != without == expected

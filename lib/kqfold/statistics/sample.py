@@ -45,6 +45,9 @@ def draw_sample(table: ProfileTable, subjects: Path | None, analysis: Analysis) 
             f"The formula names {absent[0]}, which is no column, or is empty. There are {some(sorted(columns), 20)}."
             + ("" if subjects else " Give the subjects' table with --subjects.")
         )
+    if analysis.doubtful == "omit":
+        leave_out([row.get("scan", row["subject"]) for row in rows if _is_doubtful(row)], "doubtful scan(s)")
+        rows = [{} if _is_doubtful(row) else row for row in rows]
     scans: dict[str, list[int]] = defaultdict(list)
     has_values = np.isfinite(table.values).any(axis=1)
     for index in sorted(range(len(rows)), key=lambda index: _in_time(table.scans[index])):
@@ -70,7 +73,14 @@ def draw_sample(table: ProfileTable, subjects: Path | None, analysis: Analysis) 
         values = table.values[[scans[subject][0] for subject in kept]]
     else:
         values = np.array([mean_of_present(table.values[scans[subject]].T, 0) for subject in kept])
+    used = (rows[index] for subject in kept for index in scans[subject][: 1 if analysis.sessions == "first" else None])
+    if doubtful := [row.get("scan", row["subject"]) for row in used if _is_doubtful(row)]:
+        notes.append(f"Kept {len(doubtful)} doubtful scan(s): {some(doubtful, 6)}. Compare with --doubtful omit.")
     return Sample([people[subject] for subject in kept], values, notes)
+
+
+def _is_doubtful(scan: Row) -> bool:
+    return scan.get("quality") == "doubtful"
 
 
 def tract_means(values: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -29,6 +29,8 @@ class Analysis(Settings):
     """A column's reference level. By default it is the controls where their name tells, and else the first."""
     sessions: Literal["first", "mean"] = "first"
     """Of a person with several scans, the first or the mean of all."""
+    doubtful: Literal["keep", "omit"] = "keep"
+    """Of scans with that verdict. Patients often move more, so omitting them can bias a comparison too."""
     patient: str | None = None
     """A subject to compare with the controls, in place of comparing groups."""
     permutations: int = Field(5000, ge=100, le=MOST_PERMUTATIONS)
