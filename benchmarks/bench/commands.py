@@ -23,6 +23,7 @@ OTHER_COMMANDS = (
     ("--help",),
     ("run", "--dry-run", "--forceall"),
     ("stats", "nodes.csv", "stats", "--subjects=subjects.csv", "--formula=ad ~ group"),
+    ("simulate", "simulated"),
     ("curves", "results/studies/patients", "curves.png"),
     ("check-device", "cpu", "--method=mvvs", "--patches=0"),
 )

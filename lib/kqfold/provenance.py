@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -40,3 +41,10 @@ def write_sidecar(path: Path, inputs: Iterable[Path], settings: object, **more: 
 def sidecar_of(image: Path) -> Path:
     """The JSON file that BIDS pairs with an image."""
     return image.with_name(image.name.removesuffix(".nii.gz") + ".json")
+
+
+def is_simulated(image: Path) -> bool:
+    """Whether the image's sidecar says that kqfold's simulator made it."""
+    with suppress(OSError, ValueError, AttributeError):  # there is none, or it is another program's
+        return read_json(sidecar_of(image)).get("Simulated") is True
+    return False

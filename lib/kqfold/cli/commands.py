@@ -13,6 +13,7 @@ from kqfold.errors import InputError
 from kqfold.methods.registry import DEFAULT_METHOD
 from kqfold.methods.trust import trust
 from kqfold.planning.settings import SLICES, Planning
+from kqfold.provenance import is_simulated
 from kqfold.statistics.settings import Analysis
 from kqfold.studies.upsample.targets import DIRECTIONS, MAX_DIRECTIONS, Targets
 from kqfold.tracts.settings import Atlas
@@ -77,6 +78,7 @@ def bundles(
     model: Annotated[
         str, typer.Option(metavar="DIR", help="What gives the FODs: a model folder, kqnet or csd.")
     ] = DEFAULT_METHOD,
+    stand_in: Annotated[bool, typer.Option(help="Use the simulator's bundles, for a scan of kqfold simulate.")] = False,
     seed: Annotated[int, typer.Option(min=0, help="Of the random numbers.")] = 0,
     vtk: Annotated[bool, typer.Option(help="Write each bundle as .vtk too, for 3D Slicer.")] = False,
     device: Device = "cpu",
@@ -87,9 +89,11 @@ def bundles(
 
     trust(trusted or ())
     names = [name for name in only or () if name.strip(", ")] or None
-    tracking = Tracking.model_validate(
-        {"atlas": atlas, "template": template, "only": names, "model": model, "seed": seed}
+    tracking = from_options(
+        Tracking, atlas=atlas, template=template, only=names, stand_in=stand_in, model=model, seed=seed
     )
+    if stand_in and not is_simulated(files.dwi):
+        raise InputError(f"--stand-in is for simulated scans, and no JSON file beside {files.dwi} says that it is one.")
     say(bundles(files, out, reading, tracking, device, vtk))
     say([f"Wrote {out / 'bundles.tsv'} and {out / 'report.html'}"])
 
@@ -254,6 +258,7 @@ def stats(
         typer.Option(metavar="COLUMN=LEVEL", help="A reference level. Default: the controls, or else the first."),
     ] = None,
     sessions: Annotated[Literal["first", "mean"], typer.Option(help="What to take of repeated scans.")] = "first",
+    doubtful: Annotated[Literal["keep", "omit"], typer.Option(help="What to do with scans of that verdict.")] = "keep",
     patient: Annotated[
         str | None, typer.Option(metavar="SUBJECT", help="Give this person's z-scores against the controls instead.")
     ] = None,
@@ -268,10 +273,28 @@ def stats(
         raise InputError(f"--reference {bare[0]} names no column. Write it as group={bare[0]}.")
     levels = dict(each.split("=", 1) for each in reference or ())
     given = {"reference": levels, "sessions": sessions, "patient": patient, "permutations": permutations, "seed": seed}
-    analysis = from_options(Analysis, formula=formula, **given)
+    analysis = from_options(Analysis, formula=formula, doubtful=doubtful, **given)
     thread_limits.limit(threads)
     say(stats(profiles, out, analysis, subjects))
     say([f"Wrote {out / 'tracts.tsv'}, {out / 'nodes.tsv'} and {out / 'report.html'}"])
+
+
+@app.command()
+def simulate(
+    out: Out,
+    directions: Annotated[int, typer.Option(min=6, max=300, help="After one b=0 volume.")] = 12,
+    b: Annotated[int, typer.Option(min=400, max=10_000, help="Their b-value, in s/mm^2.")] = 1000,
+    voxel: Annotated[float, typer.Option(help="Its width in mm, from 1 to 6.")] = 3,
+    dropout: Annotated[bool, typer.Option(help="Darken one slice, as a sudden movement would.")] = False,
+    seed: Annotated[int, typer.Option(help="Of the anatomy and the noise.")] = 0,
+) -> None:
+    """A simulated scan of a healthy brain, to try the other commands on."""
+    from kqfold.sources.simulated import SimulatedCohort
+    from kqfold.stages.simulate import simulate_scan
+
+    given = {"protocol": {0: 1, b: directions}, "voxel": voxel, "seed": seed}
+    simulate_scan(from_options(SimulatedCohort, source="simulated", subjects=1, **given), out, dropout)
+    say([f"Wrote {out / 'dwi.nii.gz'}"])
 
 
 @app.command()
