@@ -6,7 +6,7 @@ RUN := PATH="$(BIN):$$PATH"
 .PHONY: demo install test lint docs bench lock
 
 demo: .venv/installed
-	$(RUN) snakemake --cores all --quiet rules
+	$(RUN) kqfold run --quiet rules
 	@echo "The report is results/report.html"
 
 install: .venv/installed
