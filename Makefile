@@ -7,7 +7,6 @@ RUN := PATH="$(BIN):$$PATH"
 
 demo: .venv/installed
 	$(RUN) kqfold run --quiet rules
-	@echo "The report is results/report.html"
 
 install: .venv/installed
 

@@ -163,7 +163,7 @@ onsuccess:
             if moved
             else []
         )
-        last_lines.print_last([*said, *set_aside])
+        last_lines.print_last([f"kqfold: the report is {rules.summary.output.page}", *said, *set_aside])
         if set_aside:
             sys.exit(last_lines.SET_ASIDE_STATUS)
 

@@ -68,7 +68,10 @@ def test_a_cohort_and_its_group_comparison(follow, folder):
     means, profiles = (pd.read_table(folder / f"results/apply/anatomy/{name}.tsv") for name in ("tracts", "profiles"))
     assert means.groupby("group").size().to_dict() == {"control": 8, "patient": 8}
     assert len(profiles) == 100 * len(means)
-    assert "8 scan(s) have results" in (folder / "results/report.html").read_text(encoding="utf-8")
+    page = (folder / "results/report.html").read_text(encoding="utf-8")
+    assert "8 scan(s) have results" in page
+    assert [(folder / "results" / link).is_file() for link in re.findall(r'href="(apply/.*?)"', page)] == [True] * 8
+    assert page.count("Scan quality:") == 8  # in the cohort's table alone
     tracts, nodes = (pd.read_table(folder / f"md/{name}.tsv", index_col="tract") for name in ("tracts", "nodes"))
     assert tracts.p_corrected["Right-M1"] == pytest.approx(0.03, abs=0.01)
     assert min(tracts.p_corrected["Left-M1"], nodes.p_corrected["Left-M1"].min()) > 0.05

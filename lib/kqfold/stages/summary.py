@@ -9,6 +9,8 @@ from typing import Any
 
 from markupsafe import Markup
 
+from kqfold.outputs import REPORT
+from kqfold.preprocess.cohort_scan import QC_SIDECAR
 from kqfold.provenance import read_json, write_json
 from kqfold.report.contents import with_contents, without_origins
 from kqfold.report.page import render, write_page
@@ -63,7 +65,10 @@ def summarise_run(
     overview = render(
         "overview.html",
         cohorts=[{**cohort, "name": name, "rows": quality[name]} for name, cohort in cohorts.items()],
-        applications={name: _by_protocol(rows) for name, rows in applied.items()},
+        applications={
+            name: _by_protocol(applied[name], cohorts[each["cohort"]]["qc_folders"], each["sidecars"], page.parent)
+            for name, each in applications.items()
+        },
         analyses={name: read_json(path.with_name("stats.json")) for name, path in (analyses or {}).items()},
         version=version("kqfold"),
     )
@@ -92,13 +97,19 @@ def _doubtful(cohort: str, rows: Rows) -> str | None:
     return f"cohorts.{cohort} has {len(scans)} scan(s) of doubtful quality: {some(scans)}. {where}" if scans else None
 
 
-def _by_protocol(rows: Rows) -> dict[str | None, Rows]:
-    """Those that are done. The others head the page."""
+def _by_protocol(
+    rows: Rows, qc_folders: Mapping[str, Path], sidecars: Mapping[str, Path], folder: Path
+) -> dict[str | None, Rows]:
+    """Those that are done, linked from `folder` to their own pages, without the notes that the cohort's table has."""
     groups: dict[str | None, Rows] = {}
-    for row in rows:
-        if row["status"] == DONE:
-            shown = {key: value for key, value in row.items() if key not in ("status", "protocol", "reason")}
-            groups.setdefault(row["protocol"], []).append(shown)
+    for row in (row for row in rows if row["status"] == DONE):
+        scan, sidecar = row["scan"], sidecars[row["scan"]]
+        shown = {key: value for key, value in row.items() if key not in ("status", "protocol", "reason")}
+        if (own := sidecar.with_name(f"{scan}_{REPORT}")).exists():
+            shown["scan"] = Markup('<a href="{}">{}</a>').format(own.relative_to(folder).as_posix(), scan)
+        known = read_json(qc_folders[scan] / QC_SIDECAR).get("Notes", ()) if scan in qc_folders else ()
+        shown["notes"] = " ".join(note for note in read_json(sidecar).get("Notes", ()) if note not in known)
+        groups.setdefault(row["protocol"], []).append(shown)
     return groups
 
 
