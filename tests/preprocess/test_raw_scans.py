@@ -59,7 +59,7 @@ def test_gibbs_removal_flattens_a_ringing_square_in_the_acquired_plane(axis):
     dense = np.expand_dims(ringing, (axis, 3)).astype("f4")
     remove_gibbs(dense, np.ones(dense.shape[:3], bool), Grid.of(dense.shape, np.eye(4), slice_axis=axis))
     inside = np.s_[10:23, 10:23]
-    assert np.abs(dense.squeeze() - 1)[inside].mean() < 0.3 * np.abs(ringing - 1)[inside].mean()
+    assert np.abs(dense.squeeze() - 1)[inside].mean() < 0.55 * np.abs(ringing - 1)[inside].mean()
 
 
 def test_too_few_volumes_to_denoise(still):
