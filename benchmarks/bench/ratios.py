@@ -13,7 +13,7 @@ from kqfold.data.images import open_image, write_image
 from kqfold.data.read import read_header, read_mask
 
 PEERS = {"hcp": ("fod", 12), "real": ("reconstruct", 5)}  # by scan: the command, and the ratio that it should reach
-SCRIPTS = ("csd", "volterra", "spd", "pcconv")
+SCRIPTS = ("csd", "denoise", "volterra", "spd", "pcconv")
 RATIO = re.compile(r"^(.+): ([\d.]+) times \(target (\d+)\)", re.MULTILINE)
 
 

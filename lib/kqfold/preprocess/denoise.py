@@ -4,6 +4,8 @@ DIPY and MRtrix3 centre a patch on every voxel. These patches overlap by half, w
 removes about as much noise.
 """
 
+import itertools
+
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -12,6 +14,8 @@ from kqfold.data.grid import Grid
 from kqfold.errors import InputError
 from kqfold.jit import njit
 from kqfold.preprocess.noise import MIN_VOLUMES, noise_variance, patch_size
+
+BATCH = 128  # patches held at once: enough to keep many threads busy, and 50 MB at 288 volumes
 
 
 def checked_patch_size(grid: Grid, volumes: int) -> list[int]:
@@ -25,26 +29,33 @@ def checked_patch_size(grid: Grid, volumes: int) -> list[int]:
     return size
 
 
+def patches(mask: np.ndarray, grid: Grid, volumes: int) -> list[tuple[slice, ...]]:
+    """The patches that touch the mask, in C order."""
+    spans = (
+        [slice(start, start + k) for start in sorted({*range(0, n - k, (k + 1) // 2), n - k})]
+        for n, k in zip(grid.shape, checked_patch_size(grid, volumes), strict=True)
+    )
+    return [box for box in itertools.product(*spans) if mask[box].any()]
+
+
 def denoise(dense: np.ndarray, mask: np.ndarray, grid: Grid) -> None:
     """Denoise float32 (X, Y, Z, N) in place, in every patch that touches the mask."""
-    size = checked_patch_size(grid, dense.shape[3])
-    xs, ys, zs = (
-        [slice(start, start + k) for start in sorted({*range(0, n - k, (k + 1) // 2), n - k})]
-        for n, k in zip(grid.shape, size, strict=True)
-    )
+    depth = checked_patch_size(grid, dense.shape[3])[0]
     # Sums are held for one layer of patches only. A plane is written back once no later layer reads it.
-    total, count = np.zeros((size[0], *dense.shape[1:]), np.float32), np.zeros((*grid.shape, 1), np.float32)
+    total, count = np.zeros((depth, *dense.shape[1:]), np.float32), np.zeros((*grid.shape, 1), np.float32)
+    layers = [list(layer) for _, layer in itertools.groupby(patches(mask, grid, dense.shape[3]), lambda box: box[0])]
+    starts = [layer[0][0].start for layer in layers]
     with threadpool_limits(1):
-        for x, following in zip(xs, [*(x.start for x in xs[1:]), len(dense)], strict=True):
-            planes = np.arange(x.start, x.stop) % size[0]
-            for y in ys:
-                touching = [z for z in zs if mask[x, y, z].any()]
-                for z, patch in zip(touching, threads.each(mppca, (dense[x, y, z] for z in touching)), strict=True):
-                    total[planes, y, z] += patch
-                    count[x, y, z] += 1
-            for done in range(x.start, following):
-                np.divide(total[done % size[0]], count[done], out=dense[done], where=count[done] > 0)
-                total[done % size[0]] = 0
+        for layer, (start, following) in zip(layers, itertools.pairwise([*starts, len(dense)]), strict=True):
+            planes = np.arange(start, start + depth) % depth
+            for first in range(0, len(layer), BATCH):
+                boxes = layer[first : first + BATCH]
+                for box, patch in zip(boxes, threads.each(mppca, (dense[box] for box in boxes)), strict=True):
+                    total[planes, *box[1:]] += patch
+                    count[box] += 1
+            for done in range(start, following):
+                np.divide(total[done % depth], count[done], out=dense[done], where=count[done] > 0)
+                total[done % depth] = 0
 
 
 def mppca(patch: np.ndarray) -> np.ndarray:
