@@ -5,7 +5,7 @@ The scan is simulated, at HCP's size, and rings because its k-space is cut from 
 denoising, and of slices for Gibbs removal. `dwidenoise` would take hours, so its mask is a strip of the middle slice.
 Its time is extrapolated by the number of voxels, after taking off that of a run with an empty mask.
 
-MRtrix3's files are uncompressed, and in memory where the system allows. Our times leave out numba's one-off compilation.
+MRtrix3's files are uncompressed, and in memory where the system allows. Our times leave out numba's compilation.
 Errors are root mean squares over all volumes, within the brain in the middle slice, as a share of the noise's SD.
 """
 
