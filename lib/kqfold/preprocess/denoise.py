@@ -50,9 +50,9 @@ def denoise(dense: np.ndarray, mask: np.ndarray, grid: Grid) -> None:
             planes = np.arange(start, start + depth) % depth
             for first in range(0, len(layer), BATCH):
                 boxes = layer[first : first + BATCH]
-                for box, patch in zip(boxes, threads.each(mppca, (dense[box] for box in boxes)), strict=True):
-                    total[planes, *box[1:]] += patch
-                    count[box] += 1
+                for (x, y, z), patch in zip(boxes, threads.each(mppca, (dense[box] for box in boxes)), strict=True):
+                    total[planes, y, z] += patch
+                    count[x, y, z] += 1
             for done in range(start, following):
                 np.divide(total[done % depth], count[done], out=dense[done], where=count[done] > 0)
                 total[done % depth] = 0
