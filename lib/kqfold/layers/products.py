@@ -8,14 +8,14 @@ rows of points is a multiple of `ROW_MULTIPLE`.
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
 from kqfold.jit import njit
+from kqfold.processor import WIDE
 
-# A tile must fit the registers: 32 of 64 bytes with AVX-512, and elsewhere 512 bytes in all.
-WIDE = bool(binding.get_host_cpu_features().get("avx512f"))
+# A tile must fit the registers.
 ROWS, ROW_BYTES = 6, 256 if WIDE else 64
 INNER_ROWS, INNER_BYTES = (4, 64) if WIDE else (2, 32)
 ROW_MULTIPLE = 64
