@@ -90,7 +90,7 @@ def main():
 
     own, our_time = timed(estimate_responses, scan)
     responses, their_time = timed(estimate_responses, scan, "mrtrix")
-    theirs = compare_csd(signal, gradients, responses, 20)
+    theirs = compare_csd(signal, gradients, responses, 50)
     white = theirs[:, 0] > 0.2
     a, b = msmt_csd(signal[white], gradients, own)[:, 1:45], theirs[white, 1:45]
     acc = np.median((a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1))

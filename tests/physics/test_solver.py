@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from kqfold.physics.solver.constraints import constraints
 from kqfold.physics.solver.lanes import LANES, zeros
-from kqfold.physics.solver.linalg import BLOCK, factorise, multiply, pack, substitute
+from kqfold.physics.solver.linalg import BLOCK, butterflies, factorise, multiply, pack, substitute
 
 
 def through(factors, x):
@@ -32,8 +32,9 @@ def test_each_lane_solves_its_own_system(size):
     expected = np.linalg.solve(matrices, x.T[..., None])[..., 0].T
     i, j = np.tril_indices(size)
     lower = zeros((size + BLOCK) ** 2)
-    lower[: len(i)] = matrices[:, i, j].T
-    factorise(lower, size, 0.0)
+    shared = random.normal(size=len(lower))
+    lower[: len(i)] = (matrices[:, i, j] - shared[: len(i)]).T
+    factorise(lower, shared, size, 1e-12)
     substitute(lower, size, x)
     assert np.allclose(x, expected)
 
@@ -44,6 +45,9 @@ def test_factors_multiply_out_to_the_constraint_matrix(lmax, isotropic):
     matrix, random = limits.matrix, np.random.default_rng(0)
     x, w = random.normal(size=(matrix.shape[1], LANES)), random.random((len(matrix), LANES))
     i, j = np.tril_indices(len(x))
-    assert np.abs(through(limits.forward, x) - matrix @ x).max() < 1e-12
-    assert np.abs(through(limits.adjoint, w) - matrix.T @ w).max() < 1e-12
-    assert np.abs(through(limits.gram, w) - (matrix[:, i] * matrix[:, j]).T @ w).max() < 1e-11
+    amplitudes, folded = through(limits.forward, x), w.copy()
+    butterflies(amplitudes)
+    butterflies(folded)
+    assert np.abs(amplitudes - matrix @ x).max() < 1e-12
+    assert np.abs(through(limits.adjoint, folded) - matrix.T @ w).max() < 1e-12
+    assert np.abs(through(limits.gram, folded) - (matrix[:, i] * matrix[:, j]).T @ w).max() < 1e-11

@@ -17,8 +17,19 @@ from numpy.typing import NDArray
 
 from kqfold import threads
 from kqfold.physics.solver.constraints import Constraints
-from kqfold.physics.solver.lanes import LANES, Lanes, load, maximum, minimum, spread, store, zeros
-from kqfold.physics.solver.linalg import BLOCK, Array, Sparse, at, factorise, kernel, multiply, pack, substitute
+from kqfold.physics.solver.lanes import LANES, load, maximum, minimum, spread, store, zeros
+from kqfold.physics.solver.linalg import (
+    BLOCK,
+    Array,
+    Sparse,
+    butterflies,
+    factorise,
+    inner_kernel,
+    kernel,
+    multiply,
+    pack,
+    substitute,
+)
 
 RIDGE = 1e-10  # dwi2fod's norm_lambda: a share of the largest diagonal entry of H'H
 SOFTNESS = 1e-10  # dwi2fod's neg_lambda, which applies to whitened constraints of unit length
@@ -33,7 +44,7 @@ class Problem(NamedTuple):
 
     model: Array  # (N, n) H
     normal: Sparse  # Q
-    lower: Array  # Q's lower triangle
+    lower: Array  # Q's lower triangle, with room for BLOCK more rows
     softness: Array  # (M,)
     floor: float  # Q's least eigenvalue
     start: Array  # (n,) isotropic, with a signal of unit norm
@@ -48,13 +59,12 @@ class Work(NamedTuple):
     target: Array  # n rows: H'y
     x: Array
     dx: Array
-    descent: Array  # H'y - Q x
+    fitted: Array  # Q x
     s: Array  # M rows
     z: Array
     ds: Array
     dz: Array
     inverse: Array  # 1 / (s + softness z)
-    weight: Array
     gap: Array  # one row: s'z
     scale: Array  # one row: from x to the voxel's own units
     lower: Array
@@ -67,7 +77,7 @@ def solve(signal: NDArray[np.floating], model: Array, limits: Constraints) -> ND
     problem = _problem(model, limits.matrix)
     count, size = limits.matrix.shape
     between = max(int(factor.rows.max()) + 1 for factor in limits.gram[:2])
-    rows = [size] * 4 + [count] * 6 + [1, 1, (size + BLOCK) ** 2, between, between]
+    rows = [size] * 4 + [count] * 5 + [1, 1, (size + BLOCK) ** 2, between, between]
     out = np.zeros((len(signal), size), np.float32)
 
     def run(first: int) -> None:
@@ -91,7 +101,7 @@ def _problem(model: Array, matrix: Array) -> Problem:
     start /= np.linalg.norm(model @ start)
     slack = matrix @ start
     multiplier = 0.01 / len(matrix) / slack
-    lower = normal[np.tril_indices(len(normal))]
+    lower = np.pad(normal, (0, BLOCK))[np.tril_indices(len(normal) + BLOCK)]
     slack += softness * multiplier
     return Problem(model, pack(normal), lower, softness, eigenvalues[0], start, slack, multiplier, gain)
 
@@ -128,7 +138,7 @@ def _solve_chunk(
         _step(problem, limits, work)
 
 
-@kernel
+@inner_kernel
 def _admit(y: Array, problem: Problem, work: Work, lane: int) -> bool:
     """Start `lane` on the signal `y`, scaled to unit norm; False if there is nothing to fit."""
     energy = 0.0
@@ -137,7 +147,7 @@ def _admit(y: Array, problem: Problem, work: Work, lane: int) -> bool:
     if not 0 < energy < np.inf:
         return False
     norm, size = np.sqrt(energy), len(problem.start)
-    target = work.weight.reshape(-1)[:size]  # free between steps, and contiguous
+    target = work.ds.reshape(-1)[:size]  # free between steps, and contiguous
     for i in range(size):
         target[i] = 0
     for k in range(len(y)):
@@ -153,72 +163,76 @@ def _admit(y: Array, problem: Problem, work: Work, lane: int) -> bool:
     return True
 
 
-@kernel
+@inner_kernel
 def _step(problem: Problem, limits: Constraints, work: Work) -> None:
     """One predictor-corrector step in every lane."""
-    x, s, z, ds, dz = work.x, work.s, work.z, work.ds, work.dz
+    x, s, z, ds, dz, inverse, softness = work.x, work.s, work.z, work.ds, work.dz, work.inverse, problem.softness
     size, count = len(x), len(s)
     gap = spread(0.0)
     for i in range(count):
-        inverse = 1.0 / (load(s, i) + problem.softness[i] * load(z, i))
-        store(work.inverse, i, inverse)
-        store(work.weight, i, load(z, i) * inverse)
-        store(dz, i, 0.0 - load(s, i) * load(z, i) * inverse)
-        gap += load(s, i) * load(z, i)
-    multiply(limits.gram[0], work.weight, work.scratch)
+        slack, multiplier = load(s, i), load(z, i)
+        reciprocal = 1.0 / (slack + softness[i] * multiplier)
+        weight = multiplier * reciprocal
+        store(inverse, i, reciprocal)
+        store(dz, i, weight)
+        store(ds, i, softness[i] * multiplier * weight)
+        gap += slack * multiplier
+    butterflies(dz)
+    multiply(limits.gram[0], dz, work.scratch)
     multiply(limits.gram[1], work.scratch, work.moments)
     multiply(limits.gram[2], work.moments, work.lower)
-    for i in range(at(size, 0)):
-        store(work.lower, i, load(work.lower, i) + problem.lower[i])
-    factorise(work.lower, size, problem.floor)
-    multiply(problem.normal, x, work.descent)
-    for i in range(size):
-        store(work.descent, i, load(work.target, i) - load(work.descent, i))
+    factorise(work.lower, problem.lower, size, problem.floor)
+    multiply(problem.normal, x, work.fitted)
 
-    # Aim at a zero gap, see how much of it would remain, and centre by the cube of that share.
-    length = 1.0 / maximum(_direction(problem, limits, work), 1.0)
-    left = spread(0.0)
+    # Aim at a zero gap. Then a multiplier falls by some share of itself, and its slack by the rest.
+    _newton(limits, work)
+    fall, second_order = spread(1.0), spread(0.0)
     for i in range(count):
-        left += (load(s, i) + length * load(ds, i)) * (load(z, i) + length * load(dz, i))
-    share = left / gap
-    centre = share * share * left / count
-    for i in range(count):
-        aim = centre - load(ds, i) * load(dz, i) - load(s, i) * load(z, i)
-        store(dz, i, aim * load(work.inverse, i))
+        share = (load(s, i) + load(ds, i)) * load(inverse, i)
+        product = load(s, i) * load(z, i) * share * (1.0 - share)
+        store(dz, i, product)
+        fall, second_order = maximum(fall, maximum(share, 1.0 - share)), second_order + product
 
-    length = minimum(TO_BOUNDARY / maximum(_direction(problem, limits, work), 0.5), 1.0)
+    # See how much of the gap would remain, and centre by the cube of that share.
+    length = 1.0 / fall
+    left = 1.0 - length + length * length * second_order / gap
+    centre = left * left * left * gap / count
+    for i in range(count):
+        aim = (centre - load(dz, i) - load(s, i) * load(z, i)) * load(inverse, i)
+        store(dz, i, aim)
+        store(ds, i, load(z, i) + aim)
+    _newton(limits, work)
+    fall = spread(0.5)
+    for i in range(count):
+        slack, multiplier = load(s, i), load(z, i)
+        z_change = load(dz, i) - multiplier * load(inverse, i) * load(ds, i)
+        s_change = load(ds, i) + softness[i] * z_change
+        store(dz, i, z_change)
+        store(ds, i, s_change)
+        fall = maximum(fall, (0.0 - minimum(s_change * multiplier, z_change * slack)) / (slack * multiplier))
+
+    length = minimum(TO_BOUNDARY / fall, 1.0)
     gap = spread(0.0)
     for i in range(size):
         store(x, i, load(x, i) + length * load(work.dx, i))
     for i in range(count):
-        store(s, i, load(s, i) + length * load(ds, i))
-        store(z, i, load(z, i) + length * load(dz, i))
-        gap += load(s, i) * load(z, i)
+        slack, multiplier = load(s, i) + length * load(ds, i), load(z, i) + length * load(dz, i)
+        store(s, i, slack)
+        store(z, i, multiplier)
+        gap += slack * multiplier
     store(work.gap, 0, gap)
 
 
-@kernel
-def _direction(problem: Problem, limits: Constraints, work: Work) -> Lanes:
-    """Newton's dx, ds and dz; `dz` enters as the wanted change in s z, times `inverse`.
-
-    Returns the reciprocal of the step at which a slack or a multiplier would first reach zero.
-    """
-    s, z, ds, dz, dx = work.s, work.z, work.ds, work.dz, work.dx
-    for i in range(len(s)):
-        store(ds, i, load(z, i) + load(dz, i))
+@inner_kernel
+def _newton(limits: Constraints, work: Work) -> None:
+    """Newton's dx. `ds` enters as z plus the wanted change in s z times `inverse`, and leaves as A dx."""
+    ds, dx = work.ds, work.dx
+    butterflies(ds)
     multiply(limits.adjoint[0], ds, work.scratch)
     multiply(limits.adjoint[1], work.scratch, dx)
     for i in range(len(dx)):
-        store(dx, i, load(dx, i) + load(work.descent, i))
+        store(dx, i, load(dx, i) + (load(work.target, i) - load(work.fitted, i)))
     substitute(work.lower, len(dx), dx)
     multiply(limits.forward[0], dx, work.scratch)
     multiply(limits.forward[1], work.scratch, ds)
-    fall = spread(0.0)
-    for i in range(len(s)):
-        z_change = load(dz, i) - load(work.weight, i) * load(ds, i)
-        s_change = load(ds, i) + problem.softness[i] * z_change
-        store(dz, i, z_change)
-        store(ds, i, s_change)
-        least = minimum(s_change * load(z, i), z_change * load(s, i))
-        fall = minimum(fall, least / (load(s, i) * load(z, i)))
-    return 0.0 - fall
+    butterflies(ds)

@@ -15,10 +15,12 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
-LANES = 8
+from kqfold.processor import WIDE
+
+LANES = 16 if WIDE else 8  # two registers, so that BLOCK sums are eight chains, which hides a multiplier's latency
 Lanes = Any  # for annotations: the type exists only in compiled code
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 intrinsic: Any = extending.intrinsic  # numba's own annotation counts the typing context as an argument
@@ -72,33 +74,38 @@ def store(_: Any, array: Any, row: Any, value: Any) -> Any:
     return types.void(array, row, value), generate
 
 
-def _elementwise(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of two operands, each of them lanes or a scalar."""
+def _define(function: Callable[..., Any], emit: Callable[..., Any]) -> None:
+    """Give a function a meaning for two operands, of which one at least is lanes. `overload` is slower to compile."""
 
-    @intrinsic
-    def operation(_: Any, a: Any, b: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            pairs = zip(args, signature.args, strict=True)
-            return emit(builder, *(_widened(context, builder, *pair) for pair in pairs))
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit(builder, *(_widened(context, builder, *pair) for pair in zip(args, signature.args, strict=True)))
 
-        return _lanes(a, b), generate
-
-    return operation
+    type_callable(function)(lambda _: lambda a, b: _lanes if _lanes in (a, b) else None)
+    for operands in ((_lanes, _lanes), (_lanes, types.Number), (types.Number, _lanes)):
+        lower_builtin(function, *operands)(generate)
 
 
-def _define(symbols: tuple[Any, ...], instruction: str) -> None:
+def _arithmetic(instruction: str) -> Callable[..., Any]:
     # "contract" lets a product and a sum fuse, and allows no other reordering.
-    operation = _elementwise(lambda build, a, b: getattr(build, instruction)(a, b, flags=["contract"]))
-    for symbol in symbols:
-        overload(symbol)(lambda a, b: (lambda a, b: operation(a, b)) if _lanes in (a, b) else None)
+    return lambda build, a, b: getattr(build, instruction)(a, b, flags=["contract"])
 
 
-_define((operator.add, operator.iadd), "fadd")
-_define((operator.sub, operator.isub), "fsub")
-_define((operator.mul,), "fmul")
-_define((operator.truediv,), "fdiv")
-maximum = _elementwise(lambda build, a, b: build.select(build.fcmp_ordered(">", a, b), a, b))
-minimum = _elementwise(lambda build, a, b: build.select(build.fcmp_ordered("<", a, b), a, b))
+def maximum(a: Lanes, b: Lanes) -> Lanes:
+    """The larger in each lane."""
+
+
+def minimum(a: Lanes, b: Lanes) -> Lanes:
+    """The smaller in each lane."""
+
+
+_define(operator.add, _arithmetic("fadd"))
+_define(operator.iadd, _arithmetic("fadd"))
+_define(operator.sub, _arithmetic("fsub"))
+_define(operator.isub, _arithmetic("fsub"))
+_define(operator.mul, _arithmetic("fmul"))
+_define(operator.truediv, _arithmetic("fdiv"))
+_define(maximum, lambda build, a, b: build.select(build.fcmp_ordered(">", a, b), a, b))
+_define(minimum, lambda build, a, b: build.select(build.fcmp_ordered("<", a, b), a, b))
 
 
 @intrinsic
@@ -125,6 +132,6 @@ def sqrt(_: Any, value: Any) -> Any:
 
 def zeros(rows: int) -> NDArray[np.float64]:
     """(rows, LANES) zeros that start on a cache line; a row that straddles two loads slowly."""
-    memory = np.zeros((rows + 1) * LANES)
+    memory = np.zeros(rows * LANES + 8)
     skip = -memory.ctypes.data % 64 // 8
     return memory[skip : skip + rows * LANES].reshape(rows, LANES)

@@ -1,4 +1,4 @@
-"""Sparse products and Cholesky solves on lanes, four rows at a time to keep the multipliers busy."""
+"""Sparse products and Cholesky solves on lanes, a few rows at a time to keep the multipliers busy."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kqfold.jit import njit
-from kqfold.physics.solver.lanes import load, maximum, spread, sqrt, store
+from kqfold.physics.solver.lanes import Lanes, load, maximum, spread, sqrt, store
 
 Array = NDArray[np.float64]
 BLOCK = 4
 # The kernels allocate nothing, so they run without numba's reference counting.
-kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+kernel = njit(cache=True, **_OPTIONS)
+# For what only other kernels call, in whose cache it lies. Taking Python's tuples apart is slow to compile.
+inner_kernel = njit(cache=False, no_cpython_wrapper=True, **_OPTIONS)
 
 
 class Sparse(NamedTuple):
@@ -25,13 +28,38 @@ class Sparse(NamedTuple):
 
 def pack(matrix: Array) -> Sparse:
     """Pack a dense matrix, leaving out most of its zeros."""
-    order = np.lexsort(np.packbits(matrix != 0, axis=1).T)  # rows of one pattern share a group
-    groups = np.pad(order, (0, -len(order) % BLOCK), mode="edge").reshape(-1, BLOCK)
+    groups = _alike(matrix != 0)
     blocks = matrix[groups]  # (groups, BLOCK, columns)
     group, column = np.nonzero(blocks.any(axis=1))
     starts = np.searchsorted(group, np.arange(len(groups) + 1))
     indices = (np.ascontiguousarray(x, np.uint32) for x in (groups, starts, column))
     return Sparse._make((*indices, np.ascontiguousarray(blocks[group, :, column])))
+
+
+def _alike(pattern: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """(groups, BLOCK) rows: the fullest that is left, and those most like it. It stands in for any that are lacking."""
+    bits = np.packbits(np.pad(pattern, ((0, 0), (0, -pattern.shape[1] % 64))), axis=1).copy().view(np.uint64)
+    groups = []
+    left = np.argsort(-pattern.sum(axis=1), kind="stable")
+    while len(left):
+        added = np.bitwise_count(bits[left] & ~bits[left[0]]).sum(axis=1)
+        nearest = np.argsort(added, kind="stable")[:BLOCK]
+        nearest[2 * added[nearest] > np.bitwise_count(bits[left[nearest]]).sum(axis=1)] = 0
+        groups.append(left[nearest].tolist() + [left[0]] * (BLOCK - len(nearest)))
+        left = np.delete(left, nearest)
+    return np.array(groups)
+
+
+@kernel
+def butterflies(x: Array) -> None:
+    """Multiply each whole four of rows by Hadamard's matrix, in place."""
+    for i in range(0, len(x) - 3, 4):
+        a, b = load(x, i) + load(x, i + 1), load(x, i) - load(x, i + 1)
+        c, d = load(x, i + 2) + load(x, i + 3), load(x, i + 2) - load(x, i + 3)
+        store(x, i, a + c)
+        store(x, i + 1, b + d)
+        store(x, i + 2, a - c)
+        store(x, i + 3, b - d)
 
 
 @kernel
@@ -52,37 +80,48 @@ def multiply(matrix: Sparse, x: Array, out: Array) -> None:
         store(out, rows[group, 3], d)
 
 
-@kernel
+@inner_kernel
 def at(i: int, j: int) -> int:
     """Where entry (i, j) of a lower triangle is held."""
     return (i * (i + 1) >> 1) + j
 
 
 @kernel
-def factorise(lower: Array, size: int, floor: float) -> None:
-    """Cholesky factor of a lower triangle, in place, with reciprocals on the diagonal.
+def factorise(lower: Array, shared: Array, size: int, floor: float) -> None:
+    """Replace a lower triangle by the Cholesky factor of its sum with `shared`, with reciprocals on the diagonal.
 
-    `lower` has room for BLOCK rows past `size`, and `floor` is the least that a pivot can be.
+    Both have room for BLOCK rows past `size`, and `floor` is the least that a pivot can be.
     """
-    for j in range(size):
-        pivot_row = at(j, 0)
-        scale = spread(0.0)
-        for i in range(j, size, BLOCK):
-            p, q, r, s = at(i, 0), at(i + 1, 0), at(i + 2, 0), at(i + 3, 0)
-            a, b = load(lower, p + j), load(lower, q + j)
-            c, d = load(lower, r + j), load(lower, s + j)
+    for j in range(0, size, 2):  # blocks of three rows and two columns, which just fit AVX2's registers
+        left, right = at(j, 0), at(j + 1, 0)
+        first = link = second = spread(0.0)  # the pair's own triangle
+        for i in range(j, size, 3):
+            p, q, r = at(i, 0), at(i + 1, 0), at(i + 2, 0)
+            a, e = load(lower, p + j) + shared[p + j], load(lower, p + j + 1) + shared[p + j + 1]
+            b, f = load(lower, q + j) + shared[q + j], load(lower, q + j + 1) + shared[q + j + 1]
+            c, g = load(lower, r + j) + shared[r + j], load(lower, r + j + 1) + shared[r + j + 1]
             for k in range(j):
-                term = load(lower, pivot_row + k)
-                a -= load(lower, p + k) * term
-                b -= load(lower, q + k) * term
-                c -= load(lower, r + k) * term
-                d -= load(lower, s + k) * term
+                u, v = load(lower, left + k), load(lower, right + k)
+                a, e = a - load(lower, p + k) * u, e - load(lower, p + k) * v
+                b, f = b - load(lower, q + k) * u, f - load(lower, q + k) * v
+                c, g = c - load(lower, r + k) * u, g - load(lower, r + k) * v
             if i == j:
-                scale = 1.0 / sqrt(maximum(a, floor))
-            store(lower, p + j, scale if i == j else a * scale)
-            store(lower, q + j, b * scale)
-            store(lower, r + j, c * scale)
-            store(lower, s + j, d * scale)
+                first = 1.0 / sqrt(maximum(a, floor))
+                link = b * first
+                second = 1.0 / sqrt(maximum(f - link * link, floor))
+                store(lower, p + j, first)
+                store(lower, q + j, link)
+                store(lower, q + j + 1, second)
+            else:
+                _store_pair(lower, p + j, a * first, e, link, second)
+                _store_pair(lower, q + j, b * first, f, link, second)
+            _store_pair(lower, r + j, c * first, g, link, second)
+
+
+@inner_kernel
+def _store_pair(lower: Array, place: int, entry: Lanes, rest: Lanes, link: Lanes, scale: Lanes) -> None:
+    store(lower, place, entry)
+    store(lower, place + 1, (rest - entry * link) * scale)
 
 
 @kernel
