@@ -108,7 +108,9 @@ class PCConvBlock(nn.Module):
         self.factorised = PCConv(channels_in, branches[1], kernel, embedding, spatial=True)
 
     def forward(self, features: Tensor, pairs: Pairs) -> Tensor:
-        both = torch.cat([self.pointwise(features, pairs), self.factorised(features, pairs)], 1)
+        both = torch.cat([self.pointwise(features, pairs), self.factorised(features, pairs)], 1).relu_()
+        if not self.residual:
+            return both
         # The published block rectifies the sum again, which changes nothing: neither term is
         # ever negative.
-        return both.relu_() + features if self.residual else both.relu_()
+        return both + features if both.requires_grad else both.add_(features)
