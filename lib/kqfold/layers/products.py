@@ -5,6 +5,7 @@ those that torch and numpy ship use AVX2 alone, at half of this speed. Matrices 
 rows of points is a multiple of `ROW_MULTIPLE`.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,19 @@ def _accumulate(code: Any, total: Any, first: Any, second: Any) -> None:
     code.store(code.fadd(code.load(total), code.fmul(first, second, flags=FLAGS), flags=FLAGS), total)
 
 
+def _sum_of_each(code: Any, vectors: list[Any]) -> Any:
+    """One vector of their sums. Adding neighbours in two vectors at once takes a third of the work of one by one."""
+
+    def picked(first: Any, second: Any, places: range) -> Any:
+        return code.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(places))(list(places)))
+
+    count, width, zero = len(vectors), vectors[0].type.count, vectors[0].type(None)
+    for _ in range(width.bit_length() - 1):
+        pairs = itertools.zip_longest(vectors[::2], vectors[1::2], fillvalue=zero)
+        vectors = [code.fadd(*(picked(*pair, range(odd, 2 * width, 2)) for odd in (0, 1))) for pair in pairs]
+    return picked(vectors[0], vectors[1] if count > width else zero, range(count))
+
+
 @intrinsic
 def _product_tile(_: Any, left: Any, right: Any, out: Any, row: Any, column: Any) -> Any:
     def emit(context: Any, code: Any, signature: Any, args: Any) -> None:
@@ -73,8 +87,7 @@ def _product_tile(_: Any, left: Any, right: Any, out: Any, row: Any, column: Any
 def _inner_tile(_: Any, left: Any, right: Any, out: Any, row: Any, column: Any) -> Any:
     def emit(context: Any, code: Any, signature: Any, args: Any) -> None:
         a, b, c = (_Matrix(context, code, *pair) for pair in zip(signature.args[:3], args, strict=False))
-        scalar = context.get_data_type(out.dtype)
-        vector = ir.VectorType(scalar, 8 * INNER_BYTES // out.dtype.bitwidth)
+        vector = ir.VectorType(context.get_data_type(out.dtype), 8 * INNER_BYTES // out.dtype.bitwidth)
         totals = [[cgutils.alloca_once_value(code, vector(None)) for _ in range(ROWS)] for _ in range(INNER_ROWS)]
         starts, whole = (a.rows(args[3], INNER_ROWS), b.rows(args[4], ROWS)), args[3].type
         with cgutils.for_range_slice(code, whole(0), a.width, whole(vector.count)) as (index, _):
@@ -82,12 +95,10 @@ def _inner_tile(_: Any, left: Any, right: Any, out: Any, row: Any, column: Any) 
             for across, second in enumerate(seconds):
                 for down, first in enumerate(firsts):
                     _accumulate(code, totals[down][across], first, second)
-        name = f"llvm.vector.reduce.fadd.v{vector.count}{scalar.intrinsic_name}"
-        add_up = cgutils.get_or_insert_function(code.module, ir.FunctionType(scalar, [scalar, vector]), name)
         for line, start in zip(totals, c.rows(args[3], INNER_ROWS), strict=True):
-            for across, total in enumerate(line):
-                place = code.gep(start, [code.add(args[4], whole(across))])
-                code.store(code.call(add_up, [code.load(place), code.load(total)], fastmath=FLAGS), place)
+            sums = _sum_of_each(code, [code.load(total) for total in line])
+            place = _at(code, start, args[4], sums.type)
+            code.store(code.fadd(code.load(place, align=4), sums), place, align=4)
 
     return types.void(left, right, out, types.intp, types.intp), emit
 

@@ -16,7 +16,7 @@ from kqfold.manifolds.compiled import in_threads
 def _scratch(field: Tensor, members: int) -> tuple[np.ndarray, ...]:
     # torch, unlike numpy, starts an array on a cache line.
     points = field.shape[1]
-    return field.new_empty(members, points).numpy(), np.empty((members, 4)), field.new_zeros(4, points).numpy()
+    return field.new_empty(members, points).numpy(), np.empty((members, 3)), field.new_zeros(4, points).numpy()
 
 
 class _Volterra(torch.autograd.Function):
@@ -47,12 +47,12 @@ class _Volterra(torch.autograd.Function):
             # Neighbouring runs share rows of the field, so each adds into a copy of its own.
             span = slice(members[run].min(), members[run].max() + 1)
             d_field = torch.zeros_like(field[span if wanted else slice(0)])
-            d_weights, d_sums = field.new_zeros(inner_shape(*weights.shape)), torch.empty_like(sums[0])
+            d_weights, d_sums = field.new_zeros(inner_shape(*transposed.shape)), torch.empty_like(sums[0])
             tensors = field[span], transposed, d_out[run], anchors[run], sums[run], d_field, d_weights, d_sums
             rows, *rest = (each.detach().numpy() for each in tensors)
             scratch = _scratch(field, members.shape[1])
             volterra_kernels.backward(ctx.layer, rows, members[run] - span.start, *rest, scratch)
-            return span, d_field, d_weights[: len(weights), : weights.shape[1]]
+            return span, d_field, d_weights[: len(transposed), : len(weights)].T
 
         spans, parts, d_weights = zip(*in_threads(len(members), work), strict=True)
         d_field = parts[0] if wanted else None

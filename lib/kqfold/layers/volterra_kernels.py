@@ -13,6 +13,7 @@ from kqfold.layers.products import add_inner_products, kernel, multiply
 from kqfold.manifolds.sphere import MIN_COSINE, SERIES
 
 Array = np.ndarray
+GROUP = 24  # members whose gradients are finished together, while they are in the cache: whole tiles of both products
 
 
 class Layer(NamedTuple):
@@ -90,7 +91,7 @@ def _find_anchor(layer: Layer, field: Array, window: Array, anchor: Array, total
 
 @kernel
 def _take_logs(field: Array, window: Array, anchor: Array, logs: Array, angles: Array) -> None:
-    """Also keeps each member's cosine, stretch and slope in `angles` (K, 4)."""
+    """Also keeps each member's cosine, stretch and slope in `angles` (K, 3)."""
     for k, row in enumerate(window):
         angles[k, 0] = _dot(field[row], anchor)
     for k in range(len(window)):
@@ -169,11 +170,10 @@ def _output_backward(
 
 
 @kernel
-def _mean_backward(steps: int, field: Array, window: Array, mean: Array, angles: Array, work: Array) -> None:
-    """Solves for the gradient of the mean's fixed point, as `Sphere.mean` does.
-
-    Leaves in work[2] what each member gets times its stretch, and adds to angles[:, 3] what it gets along the mean.
-    """
+def _mean_backward(
+    steps: int, field: Array, window: Array, mean: Array, angles: Array, d_field: Array, work: Array
+) -> None:
+    """Adds to d_field what passes through the mean, solving for its fixed point's gradient as `Sphere.mean` does."""
     pull, across, d_mean = work[1], work[2], work[3]
     length = 0.0
     for k in range(len(window)):
@@ -187,7 +187,19 @@ def _mean_backward(steps: int, field: Array, window: Array, mean: Array, angles:
             if step + 1 < steps:
                 _add(pull, through_cosine, field[row])
             else:
-                angles[k, 3] += through_cosine
+                _add_both(d_field[row], angles[k, 1], across, through_cosine, mean)
+
+
+@kernel
+def _logs_backward(
+    field: Array, window: Array, anchor: Array, angles: Array, d_logs: Array, d_field: Array, d_anchor: Array
+) -> None:
+    for k, row in enumerate(window):
+        cosine, stretch, slope = angles[k, 0], angles[k, 1], angles[k, 2]
+        along = _dot(d_logs[k], anchor)
+        d_cosine = slope * (_dot(d_logs[k], field[row]) - cosine * along) - stretch * along
+        _add_both(d_anchor, d_cosine, field[row], -stretch * cosine, d_logs[k])
+        _add_both(d_field[row], stretch, d_logs[k], d_cosine, anchor)
 
 
 @kernel
@@ -204,29 +216,23 @@ def backward(
     d_sums: Array,
     scratch: tuple,
 ) -> None:
-    """Adds to d_weights and, unless it is empty, to d_field. `transposed` (K, J) are the weights."""
+    """Adds to d_weights and, unless it is empty, to d_field. d_weights and the weights are transposed: (K, J)."""
     logs, angles, work = scratch
-    d_logs, across, d_anchor = logs, work[2], work[3]
+    d_anchor = work[3]
     for index, window in enumerate(members):
         anchor = anchors[index]
         d_anchor[:] = 0
         for channel in range(layer.outputs):
             _output_backward(layer, sums[index], channel, anchor, d_out[index, channel], d_sums, work)
-        _take_logs(field, window, anchor, logs, angles)
-        add_inner_products(d_sums, logs, d_weights)
-        if not len(d_field):
-            continue
-        multiply(transposed, d_sums, d_logs)
-        for k, row in enumerate(window):
-            cosine, stretch, slope = angles[k, 0], angles[k, 1], angles[k, 2]
-            along = _dot(d_logs[k], anchor)
-            angles[k, 3] = slope * (_dot(d_logs[k], field[row]) - cosine * along) - stretch * along  # d_cosine
-            _add_both(d_anchor, angles[k, 3], field[row], -stretch * cosine, d_logs[k])
-        if layer.mean_steps:
-            _mean_backward(layer.mean_steps, field, window, anchor, angles, work)
-        else:
+        for first in range(0, len(window), GROUP):
+            last = first + GROUP
+            rows = logs[: len(window[first:last])]  # the group's Logs, and then their gradients
+            _take_logs(field, window[first:last], anchor, rows, angles[first:last])
+            add_inner_products(rows, d_sums, d_weights[first:last])
+            if len(d_field):
+                multiply(transposed[first:last], d_sums, rows)
+                _logs_backward(field, window[first:last], anchor, angles[first:last], rows, d_field, d_anchor)
+        if len(d_field) and layer.mean_steps:
+            _mean_backward(layer.mean_steps, field, window, anchor, angles, d_field, work)
+        elif len(d_field):
             _add(d_field[window[layer.centre]], 1.0, d_anchor)
-        for k, row in enumerate(window):
-            if layer.mean_steps:
-                _add(d_logs[k], 1.0, across)
-            _add_both(d_field[row], angles[k, 1], d_logs[k], angles[k, 3], anchor)
