@@ -13,13 +13,14 @@ def test_equals_bmm_in_value_and_gradient(items, rows, inner, columns, threads):
         torch.randn(items, inner, rows).mT.requires_grad_(),
         torch.randn(items, inner, columns, requires_grad=True),
     )
+    bias = torch.randn(rows, requires_grad=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(wide, "WIDE", True)
         patch.setattr(wide, "MIN_ENTRIES", 0)
         patch.setattr(torch, "get_num_threads", lambda: threads)
         found, expected = (
-            (out, torch.autograd.grad(out.sin().sum(), [left, right]))
-            for out in (wide.wide_product(left, right), left.bmm(right))
+            (out, torch.autograd.grad(out.sin().sum(), [left, right, bias]))
+            for out in (wide.wide_product(left, right, bias), left.bmm(right) + bias[:, None])
         )
     assert "Product" in type(found[0].grad_fn).__name__
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

@@ -78,8 +78,8 @@ class PCConv(nn.Module):
             features = self._along_axes(features, pairs)
         weights = self.hypernetwork(pairs.coordinates) * pairs.measure[..., None]
         summed = wide_product(weights.permute(0, 3, 1, 2).flatten(0, 1).contiguous(), features.flatten(3).flatten(0, 1))
-        mixed = wide_product(self.mix.weight.expand(batch, -1, -1), summed.view(batch, channels, -1))
-        return mixed.add_(self.mix.bias[:, None]).unflatten(2, (-1, *space))
+        mixed = wide_product(self.mix.weight.expand(batch, -1, -1), summed.view(batch, channels, -1), self.mix.bias)
+        return mixed.unflatten(2, (-1, *space))
 
     def _along_axes(self, features: Tensor, pairs: Pairs) -> Tensor:
         """The three spatial passes, in which each direction sees only itself."""
