@@ -5,7 +5,7 @@ import sys
 
 from benchmarks.bench.session import ROOT, Failed, Result, Session
 
-SCRIPTS = ("csd", "volterra", "spd", "pcconv")
+SCRIPTS = ("csd", "denoise", "volterra", "spd", "pcconv")
 RATIO = re.compile(r"^(.+): ([\d.]+) times \(target (\d+)\)", re.MULTILINE)
 
 
