@@ -16,6 +16,7 @@ from kqfold.tables import read_table
 
 PEERS = {"hcp": ("fod", 12), "real": ("reconstruct", 20)}  # by scan: the command, and the ratio that it should reach
 WHOLE_PATH_TARGET = 10
+IN_MEMORY = "/dev/shm"  # on a slow disk, dwi2response spends most of its time on scratch files
 SAMPLED = ("fa", "md", "fibre_density", "free_water")  # the maps that bundles.tsv has
 
 
@@ -25,9 +26,8 @@ def peers(session: Session, scan: str) -> None:
     ours = session.once("peers", scan, f"kqfold {command}", lambda: run_command(session, command, scan))
     mask = files.mask or session.scratch(scan, command) / "mask.nii.gz"
     table = ["-grad", files.grad] if files.grad else ["-fslgrad", files.bvec, files.bval]
-    responses = _mrtrix(
-        session, scan, "dwi2response dhollander", files.dwi, "wm.txt", "gm.txt", "csf.txt", "-mask", mask, *table
-    )
+    words = [files.dwi, "wm.txt", "gm.txt", "csf.txt", "-mask", mask, *table, "-scratch", IN_MEMORY]
+    responses = _mrtrix(session, scan, "dwi2response dhollander", *words)
     tissues = ("wm", "gm", "csf") if len(read_header(files)[1].shells) > 2 else ("wm", "csf")
     pairs = [name for tissue in tissues for name in (f"{tissue}.txt", f"{tissue}.nii.gz")]
 
