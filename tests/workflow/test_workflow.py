@@ -96,7 +96,8 @@ def test_results(finished):
     summary = page.partition("</nav>")[0]
     assert all(words in summary for words in ("had the lowest bNMSE", "MVVS + SphereConv", "order is provisional"))
     assert "rank by" not in page
-    assert all(source.startswith(("data:", "#")) for source in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert all(source.startswith("data:") for source in re.findall(r'src="([^"]*)', page))
+    assert all((results / link).is_file() for link in re.findall(r'href="(?!data:|#)([^"]*)', page))
     assert "<b>" not in page
     assert [row["scan"] for row in read_table(results / "cohorts/old/qc.tsv")] == ["sub-010", "sub-02"]
     (applied,) = results.glob("apply/net/sub-*/dwi/sub-*_label-WM_fod.nii.gz")
