@@ -11,7 +11,7 @@ from kqfold.bundles.settings import Tracking
 from kqfold.errors import InputError
 from kqfold.methods.fod.kqnet.settings import Pretraining
 from kqfold.planning.settings import CohortPlanning
-from kqfold.settings import Name, Settings
+from kqfold.settings import Name, Settings, all_defaults
 from kqfold.sources.base import Cohort
 from kqfold.statistics.settings import CohortAnalysis
 from kqfold.studies.settings import Study, check_unique
@@ -47,11 +47,6 @@ def _chosen_by(key: str, classes: Mapping[str, str]) -> BeforeValidator:
     return BeforeValidator(choose)
 
 
-def _all_defaults(given: Any) -> Any:
-    """`true` stands for settings that are all left at their defaults, and `false` for none."""
-    return ({} if given else None) if isinstance(given, bool) else given
-
-
 class Application(Settings):
     """What is done with every scan of a cohort: a model is run, bundles are tracked, or SMATT's tracts are sampled."""
 
@@ -59,8 +54,8 @@ class Application(Settings):
     model: str | None = None  # study/method, study/sampling/method, a model folder, or an FOD method by name
     responses: Path | None = None  # a folder of them, in place of the model's or the typical ones
     targets: Targets = Targets()  # for an upsample model: the directions to add
-    bundles: Annotated[Tracking | None, BeforeValidator(_all_defaults)] = None  # on the FODs of `model`
-    tracts: Annotated[Atlas | None, BeforeValidator(_all_defaults)] = None
+    bundles: Annotated[Tracking | None, BeforeValidator(all_defaults)] = None  # on the FODs of `model`
+    tracts: Annotated[Atlas | None, BeforeValidator(all_defaults)] = None
 
     @model_validator(mode="after")
     def _one_job(self) -> Self:

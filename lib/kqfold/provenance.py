@@ -1,6 +1,7 @@
 """JSON files, and the sidecars that say how a result was made."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -40,7 +41,7 @@ def write_sidecar(path: Path, inputs: Iterable[Path], settings: object, **more: 
 
 def sidecar_of(image: Path) -> Path:
     """The JSON file that BIDS pairs with an image."""
-    return image.with_name(image.name.removesuffix(".nii.gz") + ".json")
+    return image.with_name(re.sub(r"\.(nii|mif)(\.gz)?$", "", image.name) + ".json")
 
 
 def is_simulated(image: Path) -> bool:

@@ -36,3 +36,8 @@ def checked(kind: type[AnySettings], values: Mapping[str, Any], named: Callable[
         first = error.errors()[0]
         name = "".join(f"{named(str(key))}: " for key in first["loc"][:1])
         raise InputError(f"{name}{first['msg'].removeprefix('Value error, ')}.") from None
+
+
+def all_defaults(given: Any) -> Any:
+    """`true` stands for settings that are all left at their defaults, and `false` for none."""
+    return ({} if given else None) if isinstance(given, bool) else given

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kqfold.layers.products import ROW_MULTIPLE, WIDE, kernel, multiply
+from kqfold.layers.products import ROW_MULTIPLE, kernel, multiply
 from kqfold.manifolds.compiled import in_threads, is_compiled
+from kqfold.processor import WIDE
 
 Array = np.ndarray
 PANEL = 2 * ROW_MULTIPLE  # columns at a time, copied out so that they lie together in the cache

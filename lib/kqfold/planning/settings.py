@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from kqfold.bundles.settings import Tracking
-from kqfold.settings import Name, Settings
+from kqfold.provenance import sidecar_of
+from kqfold.settings import Name, Settings, all_defaults
 from kqfold.studies.scores import Score
 
 # The columns of protocols.tsv that a tolerance may name.
@@ -56,7 +57,7 @@ class Planning(Settings):
     """Seconds a volume. By default the RepetitionTime of the JSON file beside the scan."""
     slices: PositiveInt = SLICES
     """That are scored, about the centrum semiovale. With `bundles`, it is all of them."""
-    bundles: Tracking | None = None
+    bundles: Annotated[Tracking | None, BeforeValidator(all_defaults)] = None
     """Whose means are scored too."""
 
     @field_validator("directions", "k_rates", "protocols", mode="before")
@@ -75,11 +76,6 @@ class Planning(Settings):
     @classmethod
     def _differ(cls, methods: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(methods))
-
-    @field_validator("bundles", mode="before")
-    @classmethod
-    def _from_flag(cls, given: Any) -> Any:
-        return ({} if given else None) if isinstance(given, bool) else given
 
     @field_validator("tolerance", mode="before")
     @classmethod
@@ -115,5 +111,5 @@ class CohortPlanning(Planning):
 
 def timing_file(dwi: Path) -> Path | None:
     """The JSON file that dcm2niix and BIDS put beside an image, if there is one."""
-    path = dwi.with_name(re.sub(r"\.(nii|mif)(\.gz)?$", "", dwi.name) + ".json")
+    path = sidecar_of(dwi)
     return path if path.is_file() else None

@@ -25,16 +25,12 @@ B0_VOLUME_ERROR = 0.12  # the same at b=0, where direction plays no part
 _MAX_ANISOTROPY_BIAS = 0.7  # anisotropy moves a slice's mean by less than this share of its usual RMS error
 _DARK = 0.65  # of the same slice's usual mean
 _BY_DIRECTION = 0.05  # the most that is put down to a volume's direction
-_FEW_DIRECTIONS, _FEW_DIRECTIONS_SLACK = (
-    (6, 10),
-    (1.6, 1.0),
-)  # few directions predict each other poorly, so their limits are wider
+# Few directions predict each other poorly, so their limits are wider.
+_FEW_DIRECTIONS, _FEW_DIRECTIONS_SLACK = (6, 10), (1.6, 1.0)
 _SUSPECT = 1.25  # times the usual RMS error
 _NOISIER_GROUP = 3  # volumes. One or two that are unlike the rest throughout are outliers
-_MOVED_RMS_FACTORS = (
-    3.0,
-    1.3,
-)  # b=0's and the rest's. After motion a point's nearest slice may be half a voxel from it
+# b=0's and the rest's. After motion a point's nearest slice may be half a voxel from it.
+_MOVED_RMS_FACTORS = 3.0, 1.3
 _ALWAYS_LOST = 0.6  # of a slice's signal, however much its volumes differ
 _NEARLY_WORST = 0.8  # of a slice's highest score: the volumes that are taken out together
 _SAMPLE = 40_000  # voxels

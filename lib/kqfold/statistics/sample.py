@@ -70,11 +70,12 @@ def draw_sample(table: ProfileTable, subjects: Path | None, analysis: Analysis) 
     leave_out(relatives, "whose family has another member in the analysis")
     kept = [subject for subject in people if subject not in relatives]
     if analysis.sessions == "first":
-        values = table.values[[scans[subject][0] for subject in kept]]
+        used = [scans[subject][0] for subject in kept]
+        values = table.values[used]
     else:
+        used = [index for subject in kept for index in scans[subject]]
         values = np.array([mean_of_present(table.values[scans[subject]].T, 0) for subject in kept])
-    used = (rows[index] for subject in kept for index in scans[subject][: 1 if analysis.sessions == "first" else None])
-    if doubtful := [row.get("scan", row["subject"]) for row in used if _is_doubtful(row)]:
+    if doubtful := [row.get("scan", row["subject"]) for row in map(rows.__getitem__, used) if _is_doubtful(row)]:
         notes.append(f"Kept {len(doubtful)} doubtful scan(s): {some(doubtful, 6)}. Compare with --doubtful omit.")
     return Sample([people[subject] for subject in kept], values, notes)
 
